@@ -1,0 +1,1 @@
+"""Train and evaluate small speech-LLM recognisers."""

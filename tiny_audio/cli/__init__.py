@@ -1,0 +1,1 @@
+"""Commands. The only layer that sees Hydra's config objects."""

@@ -1,0 +1,1 @@
+"""Speech corpora: sources, derived clips and the loop that turns them into shards."""

@@ -1,0 +1,1 @@
+"""Shards, and the batches that training draws from them."""

@@ -1,0 +1,32 @@
+"""The device and precision to compute in."""
+
+import torch
+
+from tiny_audio.errors import UserError
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"device={name} was asked for, but torch sees no such GPU. Use device=cpu or auto.")
+    return device
+
+
+def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """`auto` is bf16 where the hardware has instructions for it; emulated, it is many times slower than fp32."""
+    if precision == "auto":
+        if device.type == "cuda":
+            fast = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            fast = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return torch.bfloat16 if fast else torch.float32
+    if precision not in ("bf16", "fp32"):
+        raise UserError(
+            f"precision={precision} is not supported: use auto, bf16 or fp32. In fp16, Gemma's activations overflow."
+        )
+    return torch.bfloat16 if precision == "bf16" else torch.float32

@@ -1,0 +1,1 @@
+"""The speech LM: projectors, prompt, decoder and export."""
