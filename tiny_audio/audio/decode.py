@@ -64,10 +64,10 @@ def _open(source: Path | bytes) -> av.container.InputContainer:
     # A playlist posing as audio must not reach the network, and a name with a colon must not pass for a URL.
     options = {"protocol_whitelist": "file"}
     if isinstance(source, bytes):
-        return av.open(io.BytesIO(source), "r", options=options, metadata_errors="ignore")
+        return av.open(io.BytesIO(source), "r", options=options)
     if not source.exists():
         raise UserError(f"{source} does not exist.")
-    return av.open(str(source.absolute()), "r", options=options, metadata_errors="ignore")
+    return av.open(str(source.absolute()), "r", options=options)
 
 
 def _span(container: av.container.InputContainer, start_s: float, duration_s: float | None) -> Iterator[Waveform]:
@@ -95,7 +95,7 @@ def _span(container: av.container.InputContainer, start_s: float, duration_s: fl
 
 
 def _recorded_rate(stream: av.AudioStream) -> int:
-    """The rate that went into an Opus encoder, else 0. FFmpeg decodes all Opus at 48 kHz; other readers restore this."""
+    """The rate that went into an Opus encoder, else 0. FFmpeg itself decodes all Opus at 48 kHz."""
     header = stream.codec_context.extradata or b""
     rate = int.from_bytes(header[12:16], "little") if header.startswith(b"OpusHead") else 0
     return rate if 8000 <= rate <= 48000 else 0
