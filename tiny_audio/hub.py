@@ -1,18 +1,70 @@
 """Local folders for things that may live on the Hugging Face hub."""
 
+import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
+
+from tiny_audio.errors import UserError
+
+TIMEOUT_S = 10
+
+logger = logging.getLogger(__name__)
 
 
 def fetch(name: str, patterns: Sequence[str], repo_type: str = "model") -> Path:
     """The folder `name`, or a local copy of the hub repository's files that match `patterns`."""
-    if Path(name).is_dir():
-        return Path(name)
-    from huggingface_hub import snapshot_download
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    _require_hub_id(name)
+    from huggingface_hub import errors, snapshot_download
 
-    return Path(snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns)))
+    # The cache comes first: a start then needs no network, and a sweep's trials all get the same revision.
+    try:
+        cached = Path(
+            snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns), local_files_only=True)
+        )
+        if any(any(cached.glob(pattern)) for pattern in patterns[-1:]):
+            return cached
+    except errors.LocalEntryNotFoundError:
+        pass
+    reachable(name, repo_type)
+    logger.info("Downloading %s", name)
+    try:
+        return Path(snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns)))
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        raise _explain(name, error.__cause__ if isinstance(error, FileNotFoundError) else error) from None
 
 
 def fetch_model(name: str) -> Path:
     """A transformers checkpoint's configuration, tokenizer and safetensors weights."""
     return fetch(name, ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"])
+
+
+def reachable(name: str, repo_type: str = "model") -> None:
+    """Ask the hub once, with a time limit. Its client would retry for minutes."""
+    _require_hub_id(name)
+    from huggingface_hub import HfApi
+
+    try:
+        HfApi().repo_info(name, repo_type=repo_type, timeout=TIMEOUT_S)
+    except Exception as error:  # The client's transport errors share no base class with its own.
+        raise _explain(name, error) from None
+
+
+def _require_hub_id(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII) or Path(name).parent.is_dir():
+        raise UserError(f"{name} is not a folder, nor a hub id of the form owner/name.")
+
+
+def _explain(name: str, error: BaseException | None) -> UserError:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403):
+        cause = f"the hub refused access (HTTP {status}): it is gated, private, misspelt or blocked on this network"
+        remedy = "Accept its terms on its hub page and run `hf auth login`"
+    elif status == 404:
+        cause, remedy = "there is no such folder, and the hub does not have it (HTTP 404)", "Check the spelling"
+    else:
+        cause = f"the hub cannot be reached ({f'HTTP {status}' if status else type(error).__name__})"
+        remedy = "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE"
+    return UserError(f"Cannot get {name}: {cause}. {remedy}, or give the path of a local copy instead.")
