@@ -1,1 +1,59 @@
-"""Front ends: waveform to frames."""
+"""Waveforms to frames. A model's libraries are imported only when its front end is built."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tiny_audio.audio.prosody import PITCH_METHODS
+from tiny_audio.errors import UserError
+from tiny_audio.frontends.base import Encoder, Frontend
+from tiny_audio.records import FrontendSpec
+
+__all__ = ["Frontend", "build_frontend", "code_vectors", "restore_frontend"]
+
+# Descriptions arrive in other people's exports, so they choose from this table and never name code themselves.
+ENCODERS = {
+    "mimi": "mimi.Mimi",
+    "whisper": "whisper.Whisper",
+}
+
+
+def build_frontend(
+    kind: str, device: str = "auto", energy: bool = False, pitch: str | None = None, **settings: Any
+) -> Frontend:
+    """The front end that a file in conf/frontend describes."""
+    return _build(kind, device, settings, energy, pitch)
+
+
+def restore_frontend(spec: FrontendSpec, device: str = "auto") -> Frontend:
+    """The front end behind an export or shards, with only the streams that `spec` names."""
+    frontend = _build(spec.kind, device, spec.settings, spec.energy, spec.pitch)
+    spec.require_same(frontend.spec, f"What {spec.settings['model']} now yields")
+    return frontend
+
+
+def code_vectors(spec: FrontendSpec) -> np.ndarray | None:
+    """[num_codebooks, codebook_size, d] float32: what each id stands for. None for continuous features."""
+    return _encoder_class(spec.kind).code_vectors(spec)
+
+
+def _build(kind: str, device: str, settings: dict[str, Any], energy: bool, pitch: str | None) -> Frontend:
+    if pitch is not None and pitch not in PITCH_METHODS:
+        raise UserError(f"Unknown pitch method {pitch!r}. Use {', '.join(PITCH_METHODS)} or null.")
+    encoder_class = _encoder_class(kind)
+    signature = inspect.signature(encoder_class)
+    try:
+        arguments = signature.bind(device, **settings)
+    except TypeError as error:
+        names = ", ".join(list(signature.parameters)[1:])
+        raise UserError(f"The {kind} front end's settings are {names}: {error}.") from None
+    return Frontend(encoder_class(*arguments.args), energy, pitch)
+
+
+def _encoder_class(kind: str) -> type[Encoder]:
+    if kind not in ENCODERS:
+        raise UserError(f"Unknown front end {kind!r}. Use one of {', '.join(ENCODERS)}.")
+    module, name = ENCODERS[kind].split(".")
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,0 +1,6 @@
+kind: mimi
+model: kyutai/mimi
+resampler: soxr
+num_codebooks: 1
+energy: true
+pitch: autocorrelation

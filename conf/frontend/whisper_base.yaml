@@ -1,0 +1,4 @@
+kind: whisper
+model: openai/whisper-base
+energy: false
+pitch: null

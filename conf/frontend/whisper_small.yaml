@@ -1,0 +1,4 @@
+kind: whisper
+model: openai/whisper-small
+energy: false
+pitch: null

@@ -1,0 +1,4 @@
+kind: whisper
+model: openai/whisper-tiny
+energy: false
+pitch: null
