@@ -34,6 +34,10 @@ def stream_audio(source: Path | bytes, start_s: float = 0.0, duration_s: float |
                 if not np.isfinite(block.samples).all():
                     raise UserError(f"{name} holds samples that are not finite numbers. Export it again.")
                 yield block
+    except FileNotFoundError:
+        raise UserError(f"{name} does not exist.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {name}: {error.strerror}.") from None
     except av.FFmpegError as error:
         raise UserError(f"Cannot decode {name}: {error.strerror}. It is corrupt, or not an audio file.") from None
 
@@ -65,8 +69,6 @@ def _open(source: Path | bytes) -> av.container.InputContainer:
     options = {"protocol_whitelist": "file"}
     if isinstance(source, bytes):
         return av.open(io.BytesIO(source), "r", options=options)
-    if not source.exists():
-        raise UserError(f"{source} does not exist.")
     return av.open(str(source.absolute()), "r", options=options)
 
 

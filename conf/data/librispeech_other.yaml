@@ -1,0 +1,11 @@
+# LibriSpeech test-other.
+path: openslr/librispeech_asr
+name: other
+split: test
+files: null
+language: en
+columns: {}
+limit: null
+seed: 0
+lead_in_s: 0.0
+held_out: false
