@@ -4,3 +4,4 @@ resampler: soxr
 num_codebooks: 1
 energy: true
 pitch: autocorrelation
+speaker_model: null

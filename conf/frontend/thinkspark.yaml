@@ -5,3 +5,4 @@ resampler: linear
 num_codebooks: 1
 energy: true
 pitch: nccf
+speaker_model: null

@@ -2,3 +2,4 @@ kind: whisper
 model: openai/whisper-tiny
 energy: false
 pitch: null
+speaker_model: null

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tiny_audio.audio.prosody import PITCH_METHODS
 from tiny_audio.errors import UserError
 from tiny_audio.frontends.base import Encoder, Frontend
 from tiny_audio.records import FrontendSpec
@@ -16,20 +15,30 @@ __all__ = ["Frontend", "build_frontend", "code_vectors", "restore_frontend"]
 # Descriptions arrive in other people's exports, so they choose from this table and never name code themselves.
 ENCODERS = {
     "mimi": "mimi.Mimi",
+    "s3": "s3.S3",
     "whisper": "whisper.Whisper",
+    "glm_asr": "whisper.GlmAsr",
+    "wav2vec2": "wav2vec2.Wav2Vec2",
+    "granite": "granite.Granite",
+    "granite5": "granite.Granite5",
 }
 
 
 def build_frontend(
-    kind: str, device: str = "auto", energy: bool = False, pitch: str | None = None, **settings: Any
+    kind: str,
+    device: str = "auto",
+    energy: bool = False,
+    pitch: str | None = None,
+    speaker_model: str | None = None,
+    **settings: Any,
 ) -> Frontend:
     """The front end that a file in conf/frontend describes."""
-    return _build(kind, device, settings, energy, pitch)
+    return Frontend(_build_encoder(kind, device, settings), energy, pitch, speaker_model)
 
 
 def restore_frontend(spec: FrontendSpec, device: str = "auto") -> Frontend:
     """The front end behind an export or shards, with only the streams that `spec` names."""
-    frontend = _build(spec.kind, device, spec.settings, spec.energy, spec.pitch)
+    frontend = Frontend(_build_encoder(spec.kind, device, spec.settings), spec.energy, spec.pitch, spec.speaker_model)
     spec.require_same(frontend.spec, f"What {spec.settings['model']} now yields")
     return frontend
 
@@ -39,9 +48,7 @@ def code_vectors(spec: FrontendSpec) -> np.ndarray | None:
     return _encoder_class(spec.kind).code_vectors(spec)
 
 
-def _build(kind: str, device: str, settings: dict[str, Any], energy: bool, pitch: str | None) -> Frontend:
-    if pitch is not None and pitch not in PITCH_METHODS:
-        raise UserError(f"Unknown pitch method {pitch!r}. Use {', '.join(PITCH_METHODS)} or null.")
+def _build_encoder(kind: str, device: str, settings: dict[str, Any]) -> Encoder:
     encoder_class = _encoder_class(kind)
     signature = inspect.signature(encoder_class)
     try:
@@ -49,7 +56,7 @@ def _build(kind: str, device: str, settings: dict[str, Any], energy: bool, pitch
     except TypeError as error:
         names = ", ".join(list(signature.parameters)[1:])
         raise UserError(f"The {kind} front end's settings are {names}: {error}.") from None
-    return Frontend(encoder_class(*arguments.args), energy, pitch)
+    return encoder_class(*arguments.args)
 
 
 def _encoder_class(kind: str) -> type[Encoder]:

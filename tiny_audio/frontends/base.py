@@ -25,7 +25,8 @@ class Encoder(ABC):
 
     spec: FrontendSpec
     sample_rate = 16_000
-    longest_s = math.inf
+    longest_s = 120
+    """Attention's memory grows with the square of the length; recordings are cut into far shorter chunks."""
 
     def resample(self, waveform: Waveform) -> Waveform:
         return resample(waveform, self.sample_rate)
@@ -37,13 +38,20 @@ class Encoder(ABC):
 
     @abstractmethod
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """[n] samples at `sample_rate` -> [T, num_codebooks] codes or [T, feature_dim] features."""
+        """[n] samples at `sample_rate` -> [T, num_codebooks] codes or [T, feature_dim] float16 features."""
 
 
 class Frontend:
-    def __init__(self, encoder: Encoder, energy: bool, pitch: str | None) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: Encoder, energy: bool, pitch: str | None, speaker_model: str | None) -> None:
+        if pitch is not None and pitch not in PITCH_METHODS:
+            raise UserError(f"Unknown pitch method {pitch!r}. Use {', '.join(PITCH_METHODS)} or null.")
+        self.encoder, self.speaker = encoder, None
         self.spec = replace(encoder.spec, energy=energy, pitch=pitch)
+        if speaker_model is not None:
+            from tiny_audio.frontends.speaker import CamPlusPlus
+
+            self.speaker = CamPlusPlus(speaker_model)
+            self.spec = replace(self.spec, speaker_model=model_name(speaker_model), speaker_dim=self.speaker.width)
 
     def encode(self, waveforms: Sequence[Waveform]) -> list[Frames]:
         """Clips at any sample rate."""
@@ -63,12 +71,14 @@ class Frontend:
         hop = round(encoder.sample_rate / spec.frame_rate_hz)
         return Frames(
             codes=content if spec.num_codebooks else None,
-            features=None if spec.num_codebooks else content.astype(np.float16),
+            features=None if spec.num_codebooks else content,
             energy=log_energy(heard, hop, len(content)) if spec.energy else None,
             f0=PITCH_METHODS[spec.pitch](heard, hop, len(content)) if spec.pitch else None,
+            speaker_vector=self.speaker(waveform) if self.speaker else None,
         )
 
 
 def model_name(model: str) -> str:
     """How a description names a model: a hub id as it is, a folder so that it is found from any directory."""
-    return str(Path(model).resolve()) if Path(model).is_dir() else model
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model

@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from tiny_audio import hub
 from tiny_audio.audio.prosody import stretch
 from tiny_audio.errors import UserError
 from tiny_audio.frontends.base import Encoder, model_name
-from tiny_audio.frontends.pretrained import load_weights, reading
+from tiny_audio.frontends.pretrained import checkpoint, load_config, load_weights
 from tiny_audio.frontends.seanet import Seanet
 from tiny_audio.hardware import pick_device
 from tiny_audio.records import FrontendSpec, Waveform
@@ -36,10 +35,10 @@ class Mimi(Encoder):
         if resampler not in ("soxr", "linear"):
             raise UserError(f"Unknown resampler {resampler!r}. Use soxr, or linear to match the ThinkSpark shards.")
         self.device, self.resampler = pick_device(device), resampler
-        folder = hub.fetch_model(model)
-        with reading(folder, "Mimi"):
-            codec = load_weights(MimiModel, folder, decoder_config=None, dtype=torch.float32).to(self.device)
-        config = codec.config
+        with checkpoint(model, "mimi") as folder:
+            config = load_config(folder, "mimi")
+            config.decoder_config = None
+            codec = load_weights(MimiModel, folder, config, dtype=torch.float32).to(self.device)
         if changed := [key for key, value in ARCHITECTURE.items() if getattr(config, key) != value]:
             raise UserError(f"{model} differs from kyutai/mimi in {', '.join(changed)}. Use a Mimi of that shape.")
         if num_codebooks not in range(1, config.num_quantizers + 1):
@@ -68,8 +67,10 @@ class Mimi(Encoder):
     def code_vectors(spec: FrontendSpec) -> np.ndarray:
         books = [("semantic", 0), *(("acoustic", index) for index in range(spec.num_codebooks - 1))]
         names = [f"quantizer.{part}_residual_vector_quantizer.layers.{index}.codebook" for part, index in books]
-        folder = hub.fetch_model(spec.settings["model"])
-        with reading(folder, "Mimi"), safe_open(folder / "model.safetensors", "pt") as weights:
+        with (
+            checkpoint(spec.settings["model"], "mimi") as folder,
+            safe_open(folder / "model.safetensors", "pt") as weights,
+        ):
             sums = torch.stack([weights.get_tensor(f"{name}.embed_sum") for name in names])
             usage = torch.stack([weights.get_tensor(f"{name}.cluster_usage") for name in names])
         return (sums.float() / usage.float().clamp(min=1e-5)[..., None]).numpy()

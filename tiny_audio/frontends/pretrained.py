@@ -5,34 +5,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
+from tiny_audio import hub
 from tiny_audio.errors import UserError
 
 
 @contextmanager
-def reading(folder: Path, what: str) -> Iterator[None]:
-    """Silence transformers, which would list every weight that we leave behind, and shorten its errors."""
+def checkpoint(model: str, kind: str) -> Iterator[Path]:
+    """The folder of `model`, with errors made short and transformers, which lists every unused weight, silenced."""
+    folder = hub.fetch_model(model)
     verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
+    if bars:
+        transformers_logging.disable_progress_bar()
     try:
-        yield
-    except (OSError, ValueError, RuntimeError) as error:
+        yield folder
+    except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"{folder} is not a {what} checkpoint in safetensors ({cause}). Check frontend.model."
-        ) from None
+        raise UserError(f"{model} is not a {kind} checkpoint in safetensors ({cause}). Check frontend.model.") from None
     finally:
         transformers_logging.set_verbosity(verbosity)
         if bars:
             transformers_logging.enable_progress_bar()
 
 
-def load_weights(model_class: Any, folder: Path, **options: Any) -> Any:
+def load_config(folder: Path, *model_types: str) -> Any:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if config.model_type not in model_types:
+        raise ValueError(f"its type is {config.model_type}")
+    return config
+
+
+def load_weights(model_class: Any, folder: Path, config: Any, **options: Any) -> Any:
     """`from_pretrained`, except that weights absent from the files are an error rather than left random."""
     model, report = model_class.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+        folder, config=config, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
     )
     # wav2vec2's mask vector serves only in pre-training, and fine-tuned checkpoints leave it out.
     if missing := sorted(set(report["missing_keys"]) - {"masked_spec_embed"}):

@@ -1,41 +1,50 @@
-"""Whisper's encoder, run on the clip's own length rather than on a 30 s window."""
+"""Whisper's encoder and GLM-ASR's, which descends from it, run on the clip's own length rather than on 30 s."""
 
-import math
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from transformers.models.whisper.modeling_whisper import WhisperEncoder
+from torch import Tensor
 
-from tiny_audio import hub
-from tiny_audio.frontends.base import Encoder, model_name
-from tiny_audio.frontends.pretrained import load_weights, reading
+from tiny_audio.frontends.continuous import ContinuousEncoder
+from tiny_audio.frontends.pretrained import load_config, load_weights
 from tiny_audio.frontends.spectra import whisper_log_mel
-from tiny_audio.hardware import pick_device, pick_dtype
-from tiny_audio.records import FrontendSpec
-
-HOP = 320
-# Whisper was trained on windows that end in silence, so each clip is followed by a second of it.
-SILENT_FRAMES = 50
 
 
-class Whisper(Encoder):
-    def __init__(self, device: str, model: str) -> None:
-        target, folder = pick_device(device), hub.fetch_model(model)
-        with reading(folder, "Whisper"):
-            names = {r"^(model\.)?encoder\.": ""}
-            self.model = load_weights(WhisperEncoder, folder, key_mapping=names, dtype=pick_dtype(target)).to(target)
-        rate_hz, config = self.sample_rate / HOP, self.model.config
-        self.longest_s = config.max_source_positions / rate_hz
-        self.spec = FrontendSpec("whisper", {"model": model_name(model)}, rate_hz, feature_dim=config.d_model)
+class WhisperFamily(ContinuousEncoder):
+    longest_s = 30
 
-    @torch.inference_mode()
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
-        model, num_frames = self.model, math.ceil(len(samples) / HOP)
-        positions = model.embed_positions.weight[: num_frames + SILENT_FRAMES]
-        mel = whisper_log_mel(np.pad(samples, (0, len(positions) * HOP - len(samples))), model.num_mel_bins)
-        hidden = F.gelu(model.conv2(F.gelu(model.conv1(mel.to(positions)))))
-        hidden = (hidden.mT + positions).contiguous()
+    def inputs(self, samples: np.ndarray) -> Tensor:
+        # These models were trained on windows that end in silence, so a second of it follows the clip.
+        length = min(len(samples) + -len(samples) % self.hop + self.sample_rate, self.longest_s * self.sample_rate)
+        return whisper_log_mel(np.pad(samples, (0, length - len(samples))), self.model.config.num_mel_bins)
+
+
+class Whisper(WhisperFamily):
+    kind = "whisper"
+
+    def load(self, folder: Path) -> Any:
+        from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+        config, names = load_config(folder, "whisper"), {r"^(model\.)?encoder\.": ""}
+        return load_weights(WhisperEncoder, folder, config, key_mapping=names, dtype=self.dtype)
+
+    def run(self, inputs: Tensor) -> Tensor:
+        # The model's own forward refuses anything but a full window.
+        model = self.model
+        hidden = F.gelu(model.conv2(F.gelu(model.conv1(inputs)))).mT
+        hidden = (hidden + model.embed_positions.weight[: hidden.shape[1]]).contiguous()
         for layer in model.layers:
             hidden = layer(hidden, None)
-        return model.layer_norm(hidden)[0, :num_frames].float().cpu().numpy()
+        return model.layer_norm(hidden)
+
+
+class GlmAsr(WhisperFamily):
+    kind = "glm_asr"
+
+    def load(self, folder: Path) -> Any:
+        from transformers import GlmAsrEncoder
+
+        config, names = load_config(folder, "glmasr").audio_config, {r"^(model\.)?audio_tower\.": ""}
+        return load_weights(GlmAsrEncoder, folder, config, key_mapping=names, dtype=self.dtype)
