@@ -20,6 +20,8 @@ PROMPT_TOKENS = 4
 
 
 class PretrainedRecognizer:
+    export = None
+
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         try:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from tiny_audio.errors import UserError
 from tiny_audio.inference.chunking import Chunk, ChunkOptions, Recording, chunk_recording
 from tiny_audio.inference.transcript import Segment, Transcript
 from tiny_audio.records import Frames, Hypothesis, Waveform, Word
+
+if TYPE_CHECKING:
+    from tiny_audio.model.export import Export
 
 LEAD_IN_S = 0.25
 MAX_LEAD_IN_S = 10.0
@@ -28,6 +31,10 @@ logger = logging.getLogger(__name__)
 
 
 class Recognizer(Protocol):
+    @property
+    def export(self) -> "Export | None":
+        """None for a model that is not ours, which takes waveforms only."""
+
     def recognize(
         self, clips: Sequence[Waveform | Frames], languages: Sequence[str | None], word_times: bool
     ) -> list[Hypothesis]: ...
