@@ -1,7 +1,7 @@
 """Bootstrap intervals for error rates and their differences. Arrays have an entry per resampled unit.
 
-A rate is a ratio of two sums, so units with equal counts are interchangeable, and a resample is one multinomial draw
-over the distinct counts. A hundred thousand utterances have about a thousand of those.
+A rate is a ratio of two sums, so units with equal counts are interchangeable, and a resample can be one multinomial
+draw over the distinct counts. A hundred thousand utterances have about a thousand of those.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from tiny_audio.scoring.counts import percent
 
 MIN_UNITS = 10
 """With fewer units there is no interval."""
-MANY_UNITS = 30
-"""With fewer, the percentile interval covers too little and is widened as Student's t widens the normal one."""
-_BLOCK_CELLS = 2_000_000
+_MULTINOMIAL_COST = 12
+"""How many single units can be drawn in the time of one multinomial cell."""
+_BLOCK_CELLS = 500_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Estimate:
     value: float
     ci95: list[float] | None = None
     p_value: float | None = None
+    percentile: list[float] | None = None
+    """The plain percentile interval that other tools print. With 30 speakers it covers only about 92%."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,17 @@ class Bootstrap:
     seed: int
 
     def ratio(self, errors: np.ndarray, lengths: np.ndarray) -> Estimate:
-        """A rate and its percentile interval; given one system's errors minus another's, their paired difference."""
+        """A rate and its interval; given one system's errors minus another's, their paired difference."""
         value = percent(errors, lengths)
         units = np.count_nonzero(lengths)
         if units < MIN_UNITS:
             return Estimate(value)
         generator = np.random.default_rng(self.seed)
-        draws = self._resample(errors[:, None], lengths, generator)[:, 0]
-        if units < MANY_UNITS:
-            draws = value + (draws - value) * self._student_factors(int(units), generator)
+        plain = self._resample(errors[:, None], lengths, generator)[:, 0]
+        draws = value + (plain - value) * self._student_factors(int(units), generator)
         beyond_zero = min(np.count_nonzero(draws <= 0), np.count_nonzero(draws >= 0))
-        return Estimate(value, np.percentile(draws, [2.5, 97.5]).tolist(), self._share(2 * int(beyond_zero) + 1))
+        ci95, percentile = np.percentile([draws, plain], [2.5, 97.5], axis=1).T.tolist()
+        return Estimate(value, ci95, self._share(2 * int(beyond_zero) + 1), percentile)
 
     def family(self, errors: np.ndarray, lengths: np.ndarray, pairs: list[tuple[int, int]]) -> list[Estimate]:
         """For errors [units, systems], each pair's difference, with intervals and p-values that hold all at once.
@@ -71,19 +73,22 @@ class Bootstrap:
 
     def _resample(self, errors: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """[resamples, systems] rates, with every system on the same units."""
-        distinct, repeats = np.unique(np.column_stack([lengths, errors]), axis=0, return_counts=True)
-        block = max(1, _BLOCK_CELLS // len(distinct))
-        sums = np.concatenate(
-            [
-                generator.multinomial(len(lengths), repeats / len(lengths), min(block, self.resamples - done))
-                @ distinct.astype(np.float64)
-                for done in range(0, self.resamples, block)
-            ]
-        )
+        table = np.column_stack([lengths, errors]).astype(np.float64)
+        distinct, repeats = np.unique(table, axis=0, return_counts=True)
+        units = len(table)
+
+        def draw(size: int) -> np.ndarray:
+            if _MULTINOMIAL_COST * len(distinct) < units:
+                return generator.multinomial(units, repeats / units, size) @ distinct
+            picks = generator.integers(units, size=(size, units)) + units * np.arange(size)[:, None]
+            return np.bincount(picks.ravel(), minlength=size * units).reshape(size, units) @ table
+
+        block = max(1, _BLOCK_CELLS // units)
+        sums = np.concatenate([draw(min(block, self.resamples - done)) for done in range(0, self.resamples, block)])
         return 100 * sums[:, 1:] / np.maximum(sums[:, :1], 1)
 
     def _student_factors(self, units: int, generator: np.random.Generator) -> np.ndarray:
-        """Resampling treats the units' spread as known. Scaling each resample by these puts its uncertainty back."""
+        """Resampling takes the units' spread as known. These widen it as Student's t widens the normal."""
         return np.sqrt(units / generator.chisquare(units - 1, self.resamples))
 
     def _share(self, count: int) -> float:

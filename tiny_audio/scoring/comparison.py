@@ -81,6 +81,7 @@ class Comparison:
             found[metric] = percent(errors[rows], lengths[rows])
             if metric in ("wer", self.lead(rows)):
                 estimate = self.bootstrap.ratio(self.totals(errors, rows), self.totals(lengths, rows))
+                found[f"{INTERVAL_KEYS[metric]}_percentile"] = estimate.percentile
                 if minus:
                     found |= {INTERVAL_KEYS[metric]: estimate.ci95, P_VALUE_KEYS[metric]: estimate.p_value}
                 else:

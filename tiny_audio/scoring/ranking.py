@@ -2,7 +2,6 @@
 
 import statistics
 from collections import defaultdict
-from dataclasses import asdict
 from itertools import combinations
 from typing import Any
 
@@ -22,8 +21,14 @@ def rank_runs(comparison: Comparison, ranked: list[System], baseline: System | N
     errors = np.column_stack([comparison.totals(system.counts.errors(metric)) for system in systems])
     estimates = comparison.bootstrap.family(errors, comparison.totals(comparison.references.lengths(metric)), pairs)
     differences = {
-        index: {"from": systems[0].transcripts.name, "comparisons": len(pairs), **asdict(estimate)}
-        for (index, other), estimate in zip(pairs, estimates, strict=True)
+        index: {
+            "from": systems[0].transcripts.name,
+            "comparisons": len(pairs),
+            "value": found.value,
+            "ci95": found.ci95,
+            "p_value": found.p_value,
+        }
+        for (index, other), found in zip(pairs, estimates, strict=True)
         if other == 0
     }
     runs = [comparison.summary(system) | {"difference": differences.get(i)} for i, system in enumerate(systems)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tiny_audio.files import atomic
-from tiny_audio.scoring.bootstrap import MANY_UNITS, MIN_UNITS
+from tiny_audio.scoring.bootstrap import MIN_UNITS
 from tiny_audio.scoring.comparison import Comparison, ScoreOptions
 from tiny_audio.scoring.examples import commonest_confusions, worst_utterances
 from tiny_audio.scoring.normalizers import normalizer_version
@@ -62,8 +62,6 @@ def _method_notes(report: Report, comparison: Comparison) -> list[str]:
         notes = [f"No interval: that takes at least {MIN_UNITS} {unit}s with words in their references."]
     else:
         notes = list(comparison.units.notes)
-        if report["units"] < MANY_UNITS:
-            notes.append(f"With fewer than {MANY_UNITS} {unit}s, intervals are widened for the small sample.")
         if report["ci95"][0] == report["ci95"][1]:
             notes.append(f"Every {unit} has the same rate, so the interval has no width. That is not certainty.")
     if report["empty_references"]:

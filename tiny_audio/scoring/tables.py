@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tiny_audio.scoring.comparison import INTERVAL_KEYS, P_VALUE_KEYS
 
 Report = dict[str, Any]
+_VISIBLY_WIDENED_UNITS = 100
 
 
 class Interval(NamedTuple):
@@ -193,7 +194,15 @@ def method(report: Report) -> list[str]:
             f"Intervals resample {report['units']:,} {report['unit']}s {report['resamples']:,} times "
             f"(seed {report['seed']})."
         )
+        if report["units"] < _VISIBLY_WIDENED_UNITS:
+            lines.append(f"They are widened for so few. Plain percentile intervals: {_percentiles(report)}.")
     return lines
+
+
+def _percentiles(report: Report) -> str:
+    key = f"{INTERVAL_KEYS[report['lead']]}_percentile"
+    parts = (("", report, ""), ("baseline ", report.get("baseline"), ""), ("difference ", report.get("delta"), "+"))
+    return ", ".join(f"{name}{Interval(part[key][0], part[key][1], sign)}" for name, part, sign in parts if part)
 
 
 def _format_table(table: Table) -> str:
