@@ -82,7 +82,9 @@ def _plan(settings: Config, label: str) -> "Evaluation":
 
 
 def _latest_export() -> str:
-    exports = [path for path in config.OUTPUTS.rglob("tiny_audio.json") if not path.parent.name.startswith(".")]
+    from tiny_audio.model.export import DESCRIPTION
+
+    exports = [path for path in config.OUTPUTS.rglob(DESCRIPTION) if not path.parent.name.startswith(".")]
     if not exports:
         raise UserError(f"There is no export under {config.OUTPUTS}/. Train one first, or name one with model=M.")
     latest = max(exports, key=lambda path: path.stat().st_mtime).parent

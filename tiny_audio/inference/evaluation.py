@@ -43,20 +43,20 @@ class Evaluation:
         self, transcriber: Transcriber, journal: Journal, run: dict[str, Any], rank: int = 0, world_size: int = 1
     ) -> Report | None:
         """The report, or None if it falls to another rank. `run` describes the model and data in it."""
-        recognizer = transcriber.recognizer
+        export = transcriber.recognizer.export
         if self.evalset.frontend is None:
             # Loading the front end and compiling the search are no part of the real-time factor.
-            recognizer.recognize([Waveform(np.zeros(8000, np.float32), 16_000)], [None], False)
-        elif recognizer.export is None:
+            transcriber.recognizer.recognize([Waveform(np.zeros(8000, np.float32), 16_000)], [None], False)
+        elif export is None:
             raise UserError(f"{run['model']} hears audio, and {run['data']} holds shards. Evaluate it on their audio.")
         else:
-            recognizer.export.frontend.require_same(self.evalset.frontend, str(run["data"]))
+            export.frontend.require_same(self.evalset.frontend, str(run["data"]))
         utterances = self._decode_share(transcriber, journal, rank, world_size)
 
-        notes = [*self.evalset.notes, *overlap_notes(utterances, recognizer.export and recognizer.export.seen)]
+        notes = [*self.evalset.notes, *overlap_notes(utterances, export.seen if export else None)]
         if self.evalset.frontend and transcriber.lead_in_s:
             notes.append("Shards are decoded as they are, with no lead-in.")
-        training = recognizer.export.training if recognizer.export else {}
+        training = export.training if export else {}
         run = {**run, "seed": training.get("seed"), "recipe": training.get("recipe"), "notes": notes}
         with journal.lock:
             journal.claim()

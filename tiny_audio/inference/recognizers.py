@@ -40,11 +40,11 @@ class ExportRecognizer:
 
 def find_model(name: str) -> Path:
     """The local folder of an export, a training run's export, or a transformers checkpoint."""
+    if is_export(run_export := Path(name).expanduser() / "model"):
+        return run_export
     folder = hub.fetch(name, ["*.json"])
-    if is_export(folder / "model"):
-        return folder / "model"
     if is_export(folder):
-        return hub.fetch(name, ["*", "*.safetensors"])
+        return hub.fetch(name, ["*.safetensors", "decoder/*", "decoder/*.safetensors"])
     if not (folder / "config.json").is_file():
         raise UserError(f"{name} is not an export, a finished training run or a transformers checkpoint.")
     return hub.fetch_model(name)

@@ -118,9 +118,9 @@ class Transcriber:
         """Each job's segments and then its `End`, in order, as soon as they are decoded."""
         reading = self._read_batches(jobs)
         with ThreadPoolExecutor(1) as reader:
-            upcoming = reader.submit(next, reading, [])
+            upcoming = reader.submit(lambda: next(reading, None))
             while batch := upcoming.result():
-                upcoming = reader.submit(next, reading, [])
+                upcoming = reader.submit(lambda: next(reading, None))
                 yield self._decode(batch, word_times)
 
     def _read_batches(self, jobs: Iterable[Job]) -> Iterator[list[tuple[Job, Chunk | End]]]:
