@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, groupby
 from pathlib import Path
@@ -25,21 +26,17 @@ def read_audio(source: Path | bytes, start_s: float = 0.0, duration_s: float | N
 
 def stream_audio(source: Path | bytes, start_s: float = 0.0, duration_s: float | None = None) -> Iterator[Waveform]:
     """The same samples as `read_audio`, as one or more blocks of a few seconds. A block may be empty."""
-    name = "the audio" if isinstance(source, bytes) else str(source)
-    try:
-        with _open(source) as container:
-            if not container.streams.audio:
-                raise UserError(f"{name} has no audio track.")
-            for block in _span(container, start_s, duration_s):
-                if not np.isfinite(block.samples).all():
-                    raise UserError(f"{name} holds samples that are not finite numbers. Export it again.")
-                yield block
-    except FileNotFoundError:
-        raise UserError(f"{name} does not exist.") from None
-    except OSError as error:
-        raise UserError(f"Cannot read {name}: {error.strerror}.") from None
-    except av.FFmpegError as error:
-        raise UserError(f"Cannot decode {name}: {error.strerror}. It is corrupt, or not an audio file.") from None
+    with _open(source) as container:
+        for block in _span(container, start_s, duration_s):
+            if not np.isfinite(block.samples).all():
+                raise UserError(f"{_name(source)} holds samples that are not finite numbers. Export it again.")
+            yield block
+
+
+def declared_duration_s(source: Path | bytes) -> float:
+    """What the header says, without decoding. It can be an estimate, and is 0 when there is none."""
+    with _open(source) as container:
+        return (container.duration or 0) / av.time_base
 
 
 def join(blocks: list[Waveform]) -> Waveform:
@@ -53,7 +50,7 @@ def resample(waveform: Waveform, rate: int) -> Waveform:
 
 
 def encode_audio(waveform: Waveform) -> bytes:
-    """16-bit FLAC."""
+    """16-bit FLAC, of one sample or more."""
     pcm = np.clip(np.rint(waveform.samples * 32768), -32768, 32767).astype(np.int16)
     frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
     frame.sample_rate = waveform.sample_rate
@@ -64,12 +61,25 @@ def encode_audio(waveform: Waveform) -> bytes:
     return buffer.getvalue()
 
 
-def _open(source: Path | bytes) -> av.container.InputContainer:
+@contextmanager
+def _open(source: Path | bytes) -> Iterator[av.container.InputContainer]:
     # A playlist posing as audio must not reach the network, and a name with a colon must not pass for a URL.
-    options = {"protocol_whitelist": "file"}
-    if isinstance(source, bytes):
-        return av.open(io.BytesIO(source), "r", options=options)
-    return av.open(str(source.absolute()), "r", options=options)
+    file = io.BytesIO(source) if isinstance(source, bytes) else str(source.absolute())
+    try:
+        with av.open(file, "r", options={"protocol_whitelist": "file"}) as container:
+            if not container.streams.audio:
+                raise UserError(f"{_name(source)} has no audio track.")
+            yield container
+    except FileNotFoundError:
+        raise UserError(f"{_name(source)} does not exist.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {_name(source)}: {error.strerror}.") from None
+    except av.FFmpegError as error:
+        raise UserError(f"{_name(source)} is corrupt, empty or not audio: {error.strerror}.") from None
+
+
+def _name(source: Path | bytes) -> str:
+    return "The data" if isinstance(source, bytes) else str(source)
 
 
 def _span(container: av.container.InputContainer, start_s: float, duration_s: float | None) -> Iterator[Waveform]:
@@ -77,13 +87,13 @@ def _span(container: av.container.InputContainer, start_s: float, duration_s: fl
     time_base = stream.time_base or Fraction(1)
     origin_s = float((stream.start_time or 0) * time_base)
     # Timestamps coarser than a sample (Matroska's milliseconds) cannot place a seek: such files are read through.
-    seek = start_s > 2 * SEEK_MARGIN_S and time_base * stream.rate <= 1
+    seek = start_s > 2 * SEEK_MARGIN_S and time_base * stream.codec_context.rate <= 1
     if seek:
         container.seek(int((origin_s + start_s - SEEK_MARGIN_S) / time_base), stream=stream)
     frames = container.decode(stream)
     first = next(frames, None)
     if first is None:
-        yield Waveform(np.zeros(0, np.float32), stream.rate or 16000)
+        yield Waveform(np.zeros(0, np.float32), stream.codec_context.rate or 16000)
         return
     rate = _recorded_rate(stream) or first.sample_rate
     position = round((first.time - origin_s) * rate) if seek else 0

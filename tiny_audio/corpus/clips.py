@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from tiny_audio.audio.decode import join, stream_audio
 from tiny_audio.errors import UserError
@@ -43,15 +44,10 @@ def made_clip(utterance: Utterance, make: Callable[[], Waveform]) -> Clip:
 
 
 def broken_clip(utterance: Utterance, reason: str) -> Clip:
-    def fail() -> Iterator[Waveform]:
+    def fail() -> NoReturn:
         raise UserError(reason)
 
-    return Clip(utterance, fail)
-
-
-def is_training(utterance: Utterance) -> bool:
-    """`train`, `train.100` and `train-clean-360` are for training, and so is a clip of no split."""
-    return utterance.split is None or utterance.split.lower().startswith("train")
+    return Clip(utterance, fail, fail)
 
 
 def _require_whole_wav(path: Path) -> None:

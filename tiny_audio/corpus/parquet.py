@@ -23,7 +23,8 @@ def read_dataset(path: str, name: str | None, split: str | None, files: str | No
         # Undecoded, the audio column gives its bytes and needs no torchcodec.
         for number, row in enumerate(dataset.decode(False) if dataset.features else dataset):
             matched = matched or require_columns(row, chosen, path)
-            yield _clip({"split": split} | {role: row[key] for role, key in matched.items()}, folder, number)
+            fields = {"split": split} | {role: row[key] for role, key in matched.items()}
+            yield _clip(fields, folder, "-".join(filter(None, (local.stem, name, split, str(number)))))
     except UserError:
         raise
     except Exception as error:  # datasets passes on whatever its file systems and pyarrow raise.
@@ -71,14 +72,14 @@ def _choose_split(wanted: str | None, offered: list[str], where: str) -> str:
     raise UserError(f"{where} has the splits {', '.join(offered)}. Choose one of them with split=NAME.")
 
 
-def _clip(fields: Row, folder: Path, number: int) -> Clip:
+def _clip(fields: Row, folder: Path, row_name: str) -> Clip:
     audio = fields["audio"]
     if not isinstance(audio, dict):
         audio = {"bytes" if isinstance(audio, bytes) else "path": audio}
     file = Path(audio["path"]) if audio.get("path") else None
-    utterance = read_utterance(fields, file.stem if file else f"{fields['split'] or 'row'}-{number}")
+    utterance = read_utterance(fields, file.stem if file else row_name)
     if fields["text"] is None:
-        return broken_clip(utterance, f"Row {number} has no transcript.")
+        return broken_clip(utterance, f"Row {row_name} has no transcript.")
     if audio.get("bytes"):
         return file_clip(utterance, audio["bytes"])
-    return file_clip(utterance, folder / file) if file else broken_clip(utterance, f"Row {number} has no audio.")
+    return file_clip(utterance, folder / file) if file else broken_clip(utterance, f"Row {row_name} has no audio.")

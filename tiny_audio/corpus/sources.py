@@ -41,6 +41,13 @@ class Source:
         """The audio comes with the rows, so merely listing the clips reads all of it."""
         return any(_is_dataset(Path(path)) for path in self.paths)
 
+    @property
+    def token_folder(self) -> Path | None:
+        """The corpus's folder, if every clip comes with its S3 tokens."""
+        path = Path(self.paths[0])
+        folder = path.parent if path.name in (pcm.META, pcm.SAMPLES) else path
+        return folder if len(self.paths) == 1 and pcm.is_packed(folder) and pcm.has_tokens(folder) else None
+
     def _labelled(self, path: str) -> Iterator[Clip]:
         local = Path(path)
         corpus = local.parent.name if local.is_file() else local.name
@@ -74,17 +81,17 @@ class Source:
             raise UserError(f"{path} is no manifest ({', '.join(MANIFEST_SUFFIXES)}). Give one, or a corpus's folder.")
         return manifests.read_manifest(path, self.columns)
 
-    def _read_folder(self, folder: Path) -> Iterator[Clip]:
+    def _read_folder(self, folder: Path) -> Iterable[Clip]:
         entries = sorted(folder.iterdir())
         languages = [entry for entry in entries if manifests.is_common_voice(entry)]
-        listings = [entry for entry in entries if entry.suffix.lower() in (".jsonl", ".csv", ".tsv")]
+        listings = [entry for entry in entries if entry.suffix.lower() in (".jsonl", ".csv", ".tsv", ".parquet")]
         if languages:
             return (clip for language in languages for clip in self._read(language))
         if folders.has_transcripts(folder) or not listings:
             return folders.read_folder(folder)
         if len(listings) > 1:
             raise UserError(f"{folder} holds {', '.join(entry.name for entry in listings)}. Give the path of one.")
-        return manifests.read_manifest(listings[0], self.columns)
+        return self._read(listings[0])
 
 
 def open_source(
@@ -130,9 +137,12 @@ def _located(path: str) -> str:
 def _is_dataset(path: Path) -> bool:
     if not path.is_dir():
         return not path.exists() or path.suffix == ".parquet"
-    # The first file of either kind decides, because a folder of audio may hold millions.
-    found = (name for _, names in walk(path) for name in names if name.endswith(".parquet") or is_audio(name))
-    return not pcm.is_packed(path) and next(found, "").endswith(".parquet")
+    has_parquet = False
+    for _, names in walk(path):
+        if any(map(is_audio, names)):
+            return False
+        has_parquet |= any(name.endswith(".parquet") for name in names)
+    return has_parquet and not pcm.is_packed(path) and not (path / "wav.scp").is_file()
 
 
 def _within(split: str, wanted: str) -> bool:
