@@ -132,6 +132,13 @@ def test_runs_are_ranked_and_seeds_summarised(tmp_path, capsys):
     assert "corrected for 2 comparisons" in format_report(report)
 
 
+def test_a_ranking_never_replaces_an_evaluations_report(tmp_path, capsys):
+    reports = [evaluate(tmp_path / name, rows(), model=name) for name in "ab"]
+    with pytest.raises(SystemExit, match="Name another folder"):
+        score(capsys, tmp_path / "a", tmp_path / "b", "--output-dir", tmp_path / "b")
+    assert json.loads((tmp_path / "b" / "report.json").read_text()) == reports[1]
+
+
 def test_transcripts_stay_text_in_the_page(tmp_path, capsys):
     markup = "<script>alert(1)</script>"
     line = {"id": markup, "reference": f"{markup} a", "hypothesis": f"{markup} {markup}", "source": markup}

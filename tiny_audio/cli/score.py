@@ -9,7 +9,7 @@ from tiny_audio.errors import UserError
 from tiny_audio.scoring.comparison import ScoreOptions
 from tiny_audio.scoring.normalizers import NORMALIZERS
 from tiny_audio.scoring.report import build_report, format_report, write_report
-from tiny_audio.scoring.transcripts import Transcripts, read_transcripts
+from tiny_audio.scoring.transcripts import HYPOTHESES, Transcripts, read_transcripts
 from tiny_audio.scoring.units import UNITS
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,13 @@ def _references_and_runs(paths: list[Path]) -> tuple[Transcripts, list[Transcrip
     return first, [files[path] for path in dict.fromkeys(paths[1:])]
 
 
+def _protect_evaluation(folder: Path, runs: list[Transcripts]) -> None:
+    """An evaluation's report.json is the only record of its model and seed, so other runs must not replace it."""
+    own = {folder.resolve(), (folder / HYPOTHESES).resolve()}
+    if (folder / HYPOTHESES).exists() and any(Path(run.name).resolve() not in own for run in runs):
+        raise UserError(f"--output-dir {folder} holds an evaluation, whose report would be lost. Name another folder.")
+
+
 def main(arguments: list[str]) -> None:
     given = _parser().parse_intermixed_args(arguments)
     options = ScoreOptions(given.normalizer, given.unit, given.resamples, given.seed)
@@ -63,6 +70,8 @@ def main(arguments: list[str]) -> None:
     baseline = read_transcripts(given.baseline) if given.baseline else None
     if baseline:  # A pattern such as outputs/* takes in the baseline too.
         runs = [run for run in runs if run.name != baseline.name] or runs
+    if given.output_dir:
+        _protect_evaluation(given.output_dir, runs)
     report = build_report(references, runs, baseline, options)
     if given.output_dir:
         write_report(report, given.output_dir)

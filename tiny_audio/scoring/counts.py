@@ -66,7 +66,8 @@ def _edits(reference: str, hypothesis: str, unspaced: bool, confusions: Counter[
     said, heard = reference.split(), hypothesis.split()
     kinds = {"replace": 0, "delete": 0, "insert": 0}
     first_word_lost = False
-    for kind, i, j in Levenshtein.editops(said, heard).as_list():
+    for edit in Levenshtein.editops(said, heard):
+        kind, i, j = edit.tag, edit.src_pos, edit.dest_pos
         kinds[kind] += 1
         confusions["" if kind == "insert" else said[i], "" if kind == "delete" else heard[j]] += 1
         first_word_lost |= i == 0 and kind != "insert"

@@ -38,7 +38,8 @@ def _aligned(comparison: Comparison, system: System, row: int) -> dict[str, Any]
     metric = "cer" if comparison.references.unspaced[row] else "wer"
     texts = [comparison.references.texts[row], system.counts.hypotheses[row]]
     joiner = "" if metric == "cer" else " "
-    aligned = jiwer.process_words(*(" ".join(text) if metric == "cer" else text for text in texts))
+    reference, hypothesis = (" ".join(text) if metric == "cer" else text for text in texts)
+    aligned = jiwer.process_words(reference, hypothesis)
     said, heard, chunks = aligned.references[0], aligned.hypotheses[0], aligned.alignments[0]
     spans = [
         [

@@ -14,14 +14,14 @@ from tiny_audio.scoring.normalizers import normalizer_version
 from tiny_audio.scoring.page import render_page
 from tiny_audio.scoring.ranking import rank_runs, summarise_seeds
 from tiny_audio.scoring.tables import Report, confusion_table, format_report, result_tables, worst_table
-from tiny_audio.scoring.transcripts import Transcripts, read_rows, read_transcripts
+from tiny_audio.scoring.transcripts import HYPOTHESES, Transcripts, read_rows, read_transcripts
 
 __all__ = ["build_report", "format_report", "log_to_wandb", "score_run", "write_report"]
 
 
 def score_run(folder: Path, *, baseline: Path | None = None, run: dict[str, Any], **options: Any) -> Report:
     """Score an evaluation's `hypotheses.jsonl` and write the report beside it. `options` are ScoreOptions' fields."""
-    ours = Transcripts(str(folder), read_rows(folder / "hypotheses.jsonl"), run)
+    ours = Transcripts(str(folder), read_rows(folder / HYPOTHESES), run)
     report = build_report(ours, [ours], read_transcripts(baseline) if baseline else None, ScoreOptions(**options))
     write_report(report, folder)
     return report

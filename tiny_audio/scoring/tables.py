@@ -195,7 +195,7 @@ def method(report: Report) -> list[str]:
             f"(seed {report['seed']})."
         )
         if report["units"] < _VISIBLY_WIDENED_UNITS:
-            lines.append(f"They are widened for so few. Plain percentile intervals: {_percentiles(report)}.")
+            lines.append(f"Before widening for the small sample, they are: {_percentiles(report)}.")
     return lines
 
 

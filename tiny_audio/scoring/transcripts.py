@@ -13,6 +13,7 @@ from typing import Any
 
 from tiny_audio.errors import UserError
 
+HYPOTHESES = "hypotheses.jsonl"
 MAX_TEXT_CHARS = 500_000
 """About nine hours of speech in one row. Aligning takes time that grows with the square of the length."""
 
@@ -25,7 +26,7 @@ _NUMBERS = ("duration_s", "decode_s", "runaways")
 _ALIASES = {
     **dict.fromkeys(("utt_id", "uttid", "utt", "utterance_id"), "id"),
     **dict.fromkeys(("transcript", "transcription", "sentence"), "text"),
-    **{"ref": "reference", "hyp": "hypothesis", "duration": "duration_s"},
+    **{"ref": "reference", "hyp": "hypothesis", "pred_text": "hypothesis", "duration": "duration_s"},
 }
 _TRN = re.compile(r"(.*\s)?\(([^\s()]+)\)\s*")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
@@ -86,15 +87,14 @@ class Transcripts:
 
 def read_transcripts(path: Path) -> Transcripts:
     """A file in any of the formats, or an evaluation's folder."""
-    if not path.is_dir():
-        return Transcripts(str(path), read_rows(path))
-    report, run = path / "report.json", {}
-    if report.is_file():
+    file = path / HYPOTHESES if path.is_dir() else path
+    report, run = file.with_name("report.json"), {}
+    if file.name == HYPOTHESES and report.is_file():
         try:
             run = dict(json.loads(report.read_bytes()).get("run", {}))
         except (ValueError, AttributeError, TypeError):
-            raise UserError(f"{report} is damaged. Delete it, or name the folder's hypotheses.jsonl.") from None
-    return Transcripts(str(path), read_rows(path / "hypotheses.jsonl"), run)
+            raise UserError(f"{report} is damaged. Delete it: the scores need only {HYPOTHESES}.") from None
+    return Transcripts(str(path), read_rows(file), run)
 
 
 def read_rows(path: Path) -> dict[str, Row]:
