@@ -12,7 +12,7 @@ FORMATS = [
     ("a.wav", "pcm_u8", 8000),
     ("a.wav", "pcm_s24le", 96000),
     ("a.flac", None, 22050),
-    ("a.mp3", None, 44100),
+    ("a.mp3", None, 48000),
     ("a.ogg", "libopus", 48000),
     ("a.opus", "libopus", 16000),
     ("a.m4a", "aac", 44100),

@@ -43,6 +43,14 @@ def test_own_silence_counts_towards_the_gap_and_speech_is_whole(tail, head, gap_
     assert (joined == 0).sum() == max(gap - 80 * (tail + head), 0)
 
 
+def test_a_lone_click_is_trimmed_and_a_faint_onset_is_not():
+    parts = [(160, 0.4), (8000, 0), (800, 0.02), (400, 0), (8000, 0.5)]
+    click, pause, onset, closure, vowel = (np.full(count, level, np.float32) for count, level in parts)
+    second = Waveform(np.concatenate([click, pause, onset, closure, vowel]), 8000)
+    joined = join_with_gap(Waveform(vowel, 8000), second, 0.25).samples
+    np.testing.assert_array_equal(joined, np.concatenate([vowel, pause[:2000], onset, closure, vowel]))
+
+
 def test_pairs_are_seeded_distinct_and_drawn_as_specified():
     pairing, pool = Pairing(**DEFAULTS | {"count": 900}), clips(["de", "en", "hi"], 200)
     pairs = [clip.utterance for clip in pairing(pool, 0)]

@@ -48,7 +48,7 @@ def test_any_text_survives_csv(tmp_path_factory, texts, separator):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("text", "audio"), *((text, "a.wav") for text in texts)])
-    assert [utterance.text for utterance in utterances(path)] == [text.strip() for text in texts]
+    assert [utterance.text for utterance in utterances(path)] == [" ".join(text.split()) for text in texts]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_any_text_survives_csv(tmp_path_factory, texts, separator):
         ("a.csv", "audio,text\na.wav,café\n".encode("cp1252"), "not UTF-8"),
         ("a.csv", b"audio,text\n", "no clips"),
         ("a.jsonl", b'{"audio": "a.wav", "text": "one"}\n{"audio', "line 2 is not JSON"),
+        ("a.tsv", b'audio\ttext\tspeaker\na.wav\t"one\ntwo"\tx\n', "line 2 has 2 cells"),
         ("a.xlsx", b"PK", "no manifest"),
     ],
 )

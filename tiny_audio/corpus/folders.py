@@ -96,7 +96,7 @@ def _beside_text(audio: Path, root: Path) -> Clip:
     if not transcript.is_file():
         return broken_clip(utterance, f"{audio} has no transcript. Put it in {transcript.name}, beside the audio.")
     try:
-        text = " ".join(word for _, line in text_lines(transcript) for word in line.split())
+        text = "".join(line for _, line in text_lines(transcript))
     except UserError as error:
         return broken_clip(utterance, str(error))
     return file_clip(replace(utterance, text=text), audio)

@@ -18,7 +18,7 @@ from tiny_audio.errors import UserError
 from tiny_audio.records import Utterance, Waveform
 
 SENTENCE_ENDS, PAUSES, CLOSERS = tuple(".!?…।॥|。！？؟۔"), tuple(",;:，、；：،؛"), "\"'”“’‘»«)]」 "
-FRAME_S = 0.01
+FRAME_S, SYLLABLE_FRAMES, PAUSE_FRAMES = 0.01, 6, 20
 DRAWS_PER_PAIR = 20
 
 logger = logging.getLogger(__name__)
@@ -133,14 +133,21 @@ def join_with_gap(first: Waveform, second: Waveform, gap_s: float) -> Waveform:
 
 
 def _leading_silence(samples: np.ndarray, rate: int) -> int:
-    """In samples. Silence is near the clip's own noise floor, and far below its speech however noisy it is."""
+    """The samples before the speech. A lone click, such as that of the record button, is part of the silence."""
     frame = round(FRAME_S * rate)
     levels = frame_rms(samples, frame)
     if not levels.any():
         return 0
     floor, speech = np.percentile(levels[levels > 0], [10, 95])
-    threshold = np.clip(floor * amplitude(10), speech * amplitude(-40), speech * amplitude(-25))
-    return int(np.argmax(levels > threshold)) * frame
+    loud = speech * amplitude(-25)
+    audible = np.clip(floor * amplitude(10), speech * amplitude(-40), loud)
+    start = int(np.argmax(np.convolve(levels > loud, np.ones(SYLLABLE_FRAMES), "valid") == SYLLABLE_FRAMES))
+    # Speech reaches back from its first syllable over any fainter sounds that no pause parts from it.
+    for earlier in np.flatnonzero(levels[:start] > audible)[::-1]:
+        if start - earlier > PAUSE_FRAMES:
+            break
+        start = int(earlier)
+    return start * frame
 
 
 def _load_joined(first: Clip, second: Clip, gap_s: float) -> Waveform:

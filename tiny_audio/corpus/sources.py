@@ -58,8 +58,14 @@ class Source:
                 other_splits.add(found.split)
                 continue
             kept = True
-            language, split = canonical(found.language or self.language), found.split or self.split
-            yield replace(clip, utterance=replace(found, language=language, split=split, source=found.source or corpus))
+            utterance = replace(
+                found,
+                text=" ".join(found.text.split()),
+                language=canonical(found.language or self.language),
+                split=found.split or self.split,
+                source=found.source or corpus,
+            )
+            yield replace(clip, utterance=utterance)
         if other_splits and not kept:
             raise UserError(f"{path} has no split {self.split!r}. Choose among {', '.join(sorted(other_splits))}.")
         if not kept:

@@ -57,7 +57,8 @@ def table_rows(path: Path, chosen: Columns) -> Iterator[tuple[int, Row]]:
     for number, cells in rows:
         if not "".join(cells).strip() or [cell.strip() for cell in cells] == header:
             continue
-        if len(cells) < needed or "".join(cells[width:]).strip():
+        broken_by_line_end = len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') % 2
+        if len(cells) < needed or broken_by_line_end or "".join(cells[width:]).strip():
             raise UserError(
                 f"{path} line {number} has {len(cells)} cells under a header of {width}. "
                 f"Give one clip a row, and no {separator!r} or line break inside a cell that is not quoted CSV."
