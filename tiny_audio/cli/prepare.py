@@ -74,8 +74,10 @@ def _place(settings: Config) -> tuple[int, int]:
 
 
 def _recipe(settings: Config) -> Recipe:
-    words = {key: settings[key] and str(settings[key]) for key in ("name", "split", "files", "language")}
-    source = open_source(settings["source"], **words, **{key: settings[key] for key in ("columns", "limit", "seed")})
+    selection = {key: settings[key] for key in ("columns", "limit", "seed")}
+    # Hydra reads split=2024 as a number.
+    selection |= {key: settings[key] and str(settings[key]) for key in ("name", "split", "files", "language")}
+    source = open_source(settings["source"], **selection)
     pairs = dict(settings["pairs"])
     recipe = Recipe(
         source,

@@ -138,7 +138,7 @@ def _leading_silence(samples: np.ndarray, rate: int) -> int:
     levels = frame_rms(samples, frame)
     if not levels.any():
         return 0
-    floor, speech = np.percentile(levels[levels > 0], [10, 95])
+    floor, speech = np.percentile(levels, 10), np.percentile(levels[levels > 0], 95)
     loud = speech * amplitude(-25)
     audible = np.clip(floor * amplitude(10), speech * amplitude(-40), loud)
     start = int(np.argmax(np.convolve(levels > loud, np.ones(SYLLABLE_FRAMES), "valid") == SYLLABLE_FRAMES))
