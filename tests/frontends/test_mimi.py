@@ -15,7 +15,7 @@ from transformers import MimiModel
 from tiny_audio.audio.decode import read_audio
 from tiny_audio.cli.config import CONF
 from tiny_audio.frontends import build_frontend, code_vectors, restore_frontend
-from tiny_audio.frontends.seanet import CPU_TILE_SAMPLES, Seanet
+from tiny_audio.frontends.seanet import CPU_TILE_SAMPLES, Elu, Seanet
 from tiny_audio.records import thinkspark_spec
 
 
@@ -37,6 +37,11 @@ def test_tiled_convolutions_equal_the_stock_ones(stock, length):
     convolutions = stock.encoder.encoder_seanet
     expected = convolutions(samples[None, None])[0].T
     torch.testing.assert_close(Seanet(convolutions)(samples), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_fused_elu_equals_torchs():
+    values = torch.cat([torch.linspace(-40, 5, 10_001), -torch.logspace(-9, 9, 99)])
+    torch.testing.assert_close(Elu()(values), torch.nn.functional.elu(values), atol=0, rtol=1e-6)
 
 
 @pytest.mark.parametrize("count", [1, 3])

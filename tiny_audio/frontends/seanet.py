@@ -1,12 +1,12 @@
 """Mimi's convolution stack, rearranged for speed. It computes what transformers' `MimiEncoder` does.
 
 As shipped, the stack spends most of its time moving activations through memory. Here time comes first, so each
-convolution is two or three plain matrix products, and the layers at high rates run on tiles that stay in the cache.
+convolution is a few plain matrix products, and the layers at high rates run on tiles that stay in the cache.
 Matrix products also stay in fp32 on a GPU, where cuDNN's convolutions default to TF32.
 """
 
-import math
-
+import numba
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -33,33 +33,72 @@ class Seanet(nn.Module):
 
 
 class CausalConv(nn.Module):
-    """[T, in] -> [ceil(T / stride), out], for kernels that are a whole number of strides."""
+    """[T, in] -> [T, out]."""
 
-    def __init__(self, conv: nn.Conv1d) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.stride, self.bias = conv.stride[0], conv.bias
-        taps = conv.weight.permute(2, 1, 0).reshape(-1, self.stride * conv.in_channels, conv.out_channels)
-        self.taps = nn.Buffer(taps.contiguous())
+        self.taps, self.bias = nn.Buffer(weight.permute(2, 1, 0).contiguous()), bias
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self.bias is not None
         num_taps, width, _ = self.taps.shape
         if width == 1:
             windows = F.pad(x[:, 0], (num_taps - 1, 0)).unfold(0, num_taps, 1)
             return torch.addmm(self.bias, windows, self.taps[:, 0])
-        if short := -len(x) % self.stride:
-            x = F.pad(x, (0, 0, 0, short))
-        x = x.view(-1, width)
         y = torch.addmm(self.bias, x, self.taps[-1])
         for delay in range(1, num_taps):
             y[delay:].addmm_(x[:-delay], self.taps[-1 - delay])
         return y
 
 
+class Downsample(nn.Module):
+    """[T, in] -> [ceil(T / stride), out], with a kernel of two strides.
+
+    With each stride's inputs as one row, y[t] = x[t - 1] @ past + x[t] @ present. Two neighbouring outputs share
+    x[t] @ (past + present), so they take three products, not four (Winograd's F(2, 2)).
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        past, present = weight.permute(2, 1, 0).reshape(2, -1, len(bias))
+        self.taps, self.bias = nn.Buffer(torch.stack([past, present, past + present])), bias
+        self.stride = weight.shape[2] // 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        (past, present, both), length = self.taps, -(-len(x) // self.stride)
+        if short := -len(x) % (2 * self.stride):
+            x = F.pad(x, (0, 0, 0, short))
+        even, odd = x.view(-1, 2, len(past)).unbind(1)
+        y = torch.addmm(self.bias, even, both)[:, None].repeat(1, 2, 1)
+        step = odd - even
+        y[:, 1].addmm_(step, present)
+        step[0] = -even[0]
+        torch.sub(odd[:-1], even[1:], out=step[1:])
+        y[:, 0].addmm_(step, past)
+        return y.flatten(0, 1)[:length]
+
+
 class Elu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        # On a CPU, these five passes over cached data take under half the time of F.elu's expm1.
-        return x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1).clamp_(min=x) if x.is_cpu else F.elu(x)
+        if not x.is_cpu:
+            return F.elu(x)
+        y = torch.empty_like(x)
+        _elu(x.view(-1).numpy(), y.view(-1).numpy())
+        return y
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _elu(x: np.ndarray, y: np.ndarray) -> None:
+    """F.elu in one vectorised pass: a series for expm1(x / 32), then expm1(2a) = expm1(a) * (expm1(a) + 2)."""
+    one = np.float32(1)
+    for index in range(len(x)):
+        small = max(min(x[index], np.float32(0)), np.float32(-18)) / np.float32(32)
+        value = one
+        for order in range(5, 1, -1):
+            value = one + value * small / np.float32(order)
+        value *= small
+        for _ in range(5):
+            value *= value + np.float32(2)
+        y[index] = max(x[index], value)
 
 
 class Residual(nn.Sequential):
@@ -71,5 +110,6 @@ def _convert(layer: nn.Module) -> nn.Module:
     if isinstance(layer, nn.ELU):
         return Elu()
     if isinstance(conv := getattr(layer, "conv", None), nn.Conv1d):
-        return CausalConv(conv)
+        assert conv.bias is not None
+        return (CausalConv if conv.stride == (1,) else Downsample)(conv.weight, conv.bias)
     return Residual(*map(_convert, layer.get_submodule("block").children()))
