@@ -12,7 +12,7 @@ decoding:
   mode: null  # search, greedy or ctc
   beam: null
   decoder_weight: null
-  token_bonus: null
+  char_bonus: null
   mask_below: null
 
 # null keeps the default in tiny_audio.inference.chunking.ChunkOptions.

@@ -130,7 +130,7 @@ def _log_to_wandb(report: dict[str, Any], folder: Path) -> None:
 
     from tiny_audio.scoring.report import log_to_wandb
 
-    project = os.environ.get("WANDB_PROJECT", "tiny-audio")
+    project = os.environ.get("WANDB_PROJECT", "tiny_audio")
     with wandb.init(project=project, dir=folder, name=folder.name, job_type="evaluate", config=report["run"]) as run:
         log_to_wandb(report, run)
 
