@@ -1,0 +1,6 @@
+defaults:
+  - common/base@_here_
+  - _self_
+
+kind: mlp
+hidden_dim: 1024

@@ -1,0 +1,66 @@
+"""Greedy decoding. Where the projector has a draft, each pass verifies a stretch of it; the text is the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tiny_audio.model.attention import Branch, Memory
+from tiny_audio.model.projectors import Projected
+from tiny_audio.model.speech import send
+from tiny_audio.model.speech_lm import SpeechLM
+
+# The length bound counts characters, since one Gujarati letter may take three tokens. Fast speech has 25 a second.
+CHARS_PER_S, SPARE_CHARS = 35, 24
+MAX_TOKENS_PER_CHAR = 4
+# Draft tokens offered in a pass: in all, and at least for each clip. Those after a wrong one are wasted.
+GUESSES, MIN_GUESSES = 128, 8
+
+
+@dataclass
+class Row:
+    index: int
+    draft: Sequence[int]
+    """The part that is still ahead."""
+    max_chars: int
+    tokens: list[int] = field(default_factory=list)
+
+    def accept(self, guess: Sequence[int], choices: Sequence[int]) -> int:
+        """Take the decoder's choices up to and including the first that was not guessed. Returns how many were."""
+        right = next((i for i, token in enumerate(guess) if token != choices[i]), len(guess))
+        self.tokens += choices[: right + 1]
+        ahead = self.draft[right:]
+        self.draft = ahead[ahead.index(choices[right]) + 1 :] if choices[right] in ahead[:4] else ahead[1:]
+        return right
+
+
+def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> tuple[list[str], list[bool]]:
+    """Each clip's text, and whether it ran into the length bound."""
+    decoder, stops = model.decoder, set(model.prompt.stops)
+    drafts = audio.drafts or [[]] * len(durations_s)
+    live = [Row(i, drafts[i], int(SPARE_CHARS + CHARS_PER_S * seconds)) for i, seconds in enumerate(durations_s)]
+    texts, runaways = [""] * len(live), [False] * len(live)
+    memory, guesses = Memory(len(live), model.device), _guess(live)
+    states = model(audio, guesses, memory)
+    firsts = [used - len(guess) - 1 for used, guess in zip(memory.used.tolist(), guesses, strict=True)]
+    while True:
+        choices = iter(decoder.logits(states).argmax(1).tolist())
+        tips = {}
+        for row, guess, first in zip(live, guesses, firsts, strict=True):
+            tip = first + row.accept(guess, [next(choices) for _ in range(len(guess) + 1)])
+            end = next((i for i, token in enumerate(row.tokens) if token in stops), None)
+            text = decoder.tokenizer.backend_tokenizer.decode(row.tokens[:end])
+            runaways[row.index] = len(text) > row.max_chars or len(row.tokens) > row.max_chars * MAX_TOKENS_PER_CHAR
+            texts[row.index] = " ".join(text[: row.max_chars].split())
+            if end is None and not runaways[row.index]:
+                tips[row.index] = tip
+        if not (live := [row for row in live if row.index in tips]):
+            return texts, runaways
+        guesses = _guess(live)
+        branches = [Branch(r.index, tips[r.index], [r.tokens[-1], *g]) for r, g in zip(live, guesses, strict=True)]
+        layout, firsts = memory.grow(branches)
+        states = decoder(send(np.concatenate([branch.tokens for branch in branches]), model.device), layout)
+
+
+def _guess(rows: Sequence[Row]) -> list[Sequence[int]]:
+    return [row.draft[: max(MIN_GUESSES, GUESSES // len(rows))] for row in rows]

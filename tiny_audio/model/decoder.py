@@ -1,0 +1,138 @@
+"""A transformers causal LM, run on packed tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tiny_audio.errors import UserError
+from tiny_audio.model import attention
+from tiny_audio.model.attention import Layout
+
+# Logits that the loss holds at once. All of a batch's, over Gemma's 262,144 words, would take many gigabytes.
+MAX_LOGITS = 1 << 28
+
+
+class Decoder(nn.Module):
+    def __init__(self, lm: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.lm, self.tokenizer = lm, tokenizer
+        config = lm.config.get_text_config()
+        self.cap = getattr(config, "final_logit_softcapping", None)
+        self.logit_scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+        self.pad = tokenizer.pad_token_id or 0
+        self.per_layer_inputs = bool(getattr(config, "hidden_size_per_layer_input", 0))
+        self.vocab_size = lm.get_output_embeddings().out_features
+        self.width = lm.get_input_embeddings().embedding_dim
+        self.body.set_attn_implementation(attention.NAME)
+
+    @classmethod
+    def load(cls, folder: Path, dtype: torch.dtype) -> "Decoder":
+        safe = {"trust_remote_code": False, "local_files_only": True}
+        try:
+            lm = AutoModelForCausalLM.from_pretrained(
+                folder, dtype=dtype, use_safetensors=True, attn_implementation="eager", **safe
+            )
+            return cls(lm.requires_grad_(False), AutoTokenizer.from_pretrained(folder, **safe))
+        except Exception as error:  # transformers and safetensors report a bad folder with many types.
+            reason = str(error).partition("\n")[0]
+            raise UserError(f"{folder} is not a causal LM with a tokenizer and safetensors weights: {reason}") from None
+
+    @property
+    def body(self) -> Any:
+        """The text layers, without the head or any vision and audio towers."""
+        return getattr(self.lm.base_model, "language_model", self.lm.base_model)
+
+    def layer_classes(self) -> set[type[nn.Module]]:
+        return {type(module) for module in self.body.modules() if type(module).__name__ in self.lm._no_split_modules}
+
+    def embed(self, ids: Tensor) -> Tensor:
+        """Through the module, not its weight: Gemma's multiplies by the square root of the width."""
+        return self.lm.get_input_embeddings()(ids)
+
+    def forward(self, ids: Tensor, layout: Layout, embeddings: Tensor | None = None) -> Tensor:
+        """[N] ids -> [N, width] final states. `embeddings` replaces the ids' own."""
+        extra = {"per_layer_inputs": self.body.get_per_layer_inputs(ids[None], None)} if self.per_layer_inputs else {}
+        inputs = self.embed(ids) if embeddings is None else embeddings
+        # Without a mask of some kind, transformers would wait for the GPU to find where position ids restart.
+        unused_mask = ids.new_ones((1, 1, 1, 1), dtype=torch.bool)
+        return self.body(
+            inputs_embeds=inputs[None],
+            position_ids=layout.positions[None],
+            attention_mask=unused_mask,
+            use_cache=False,
+            layout=layout,
+            **extra,
+        ).last_hidden_state[0]
+
+    def head(self, tokens: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """The output layer's weight and bias, for `tokens` or for the whole vocabulary."""
+        layer = self.lm.get_output_embeddings()
+        if tokens is None:
+            return layer.weight, layer.bias
+        return layer.weight[tokens], None if layer.bias is None else layer.bias[tokens]
+
+    def logits(self, states: Tensor, head: tuple[Tensor, Tensor | None] | None = None) -> Tensor:
+        logits = F.linear(states, *(head or self.head())).float()
+        if self.logit_scale != 1:
+            logits = logits * self.logit_scale
+        return logits if self.cap is None else torch.tanh(logits / self.cap) * self.cap
+
+    def loss(self, states: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy, summed over [N] labels."""
+        weight, bias = self.head()
+        if self.cap is None and self.logit_scale == 1 and bias is None:
+            return ChunkedCrossEntropy.apply(states, weight, labels, torch.is_grad_enabled())
+        return F.cross_entropy(self.logits(states), labels, reduction="sum")
+
+    @torch.no_grad()
+    def check_packing(self) -> None:
+        """Refuse a model that packing would change, such as one whose layers mix tokens outside attention."""
+        ids, device = torch.arange(10, 20, device=self.lm.device), self.lm.device
+        try:
+            packed = self.logits(self(ids, attention.pack(2, np.array([4, 4]), device))[6:])
+            self.body.set_attn_implementation("eager")
+            alone = self.lm(torch.cat([ids[:2], ids[6:]])[None], use_cache=False).logits[0, 2:].float()
+            self.body.set_attn_implementation(attention.NAME)
+            same = (packed - alone).std() < (0.01 if self.lm.dtype == torch.float32 else 0.2) * alone.std()
+        except (TypeError, ValueError, RuntimeError, IndexError):
+            same = False
+        if not same or self.body.config._attn_implementation != attention.NAME:
+            raise UserError(
+                f"A {self.lm.config.model_type} decoder cannot run on packed clips: it needs ordinary softmax attention "
+                "in every layer, through transformers' attention interface. Choose another decoder."
+            )
+
+
+class ChunkedCrossEntropy(torch.autograd.Function):
+    """The output layer and its loss in one pass, which turns each chunk of logits into its gradient in place."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, backward: bool) -> Tensor:
+        device = states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        inputs, matrix = states.to(dtype), weight.to(dtype)
+        total, state_grads, weight_grad = states.new_zeros((), dtype=torch.float32), [], None
+        rows = MAX_LOGITS // len(weight)
+        for chunk, wanted in zip(inputs.split(rows), labels[:, None].split(rows), strict=True):
+            scores = (chunk @ matrix.T).float()
+            torch.log_softmax(scores, 1, out=scores)
+            total -= scores.gather(1, wanted).sum()
+            if backward:
+                # Denormal probabilities would slow a CPU's matrix products many times over.
+                errors = scores.clamp_(min=-40).exp_().scatter_add_(1, wanted, scores.new_full(wanted.shape, -1.0))
+                state_grads.append((errors := errors.to(dtype)) @ matrix)
+                if ctx.needs_input_grad[1]:
+                    part = (errors.T @ chunk).to(weight.dtype)
+                    weight_grad = part if weight_grad is None else weight_grad.add_(part)
+        ctx.grads = torch.cat(state_grads).to(states.dtype) if backward else None, weight_grad
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        grads, ctx.grads = ctx.grads, None
+        return *(grad if grad is None else grad.mul_(scale) for grad in grads), None, None
