@@ -29,9 +29,9 @@ data:
 # Stages run in this order, and one with no steps is skipped. Only parts with a rate above 0 learn.
 stages:
   ctc:  # the encoder and its CTC head alone; the decoder does not run
-    steps: 600
+    steps: 400
     batch_s: 80.0  # seconds of audio in an optimiser step, over all ranks and accumulation
-    validate_every: 300
+    validate_every: 200
     patience: null  # stop after this many validations without a better WER
     lr: {encoder: 3.0e-3}
     weight_decay: 0.1
@@ -47,9 +47,9 @@ stages:
     ctc_weight: ${stages.lora.ctc_weight}
     noise: ${stages.lora.noise}
   lora:
-    steps: 60
+    steps: 80
     batch_s: 30.0
-    validate_every: 60
+    validate_every: 80
     patience: null
     lr: {encoder: 0.0, projector: 1.0e-3, lora: 1.0e-3}
     weight_decay: 0.0

@@ -1,5 +1,8 @@
 """The device and precision to compute in."""
 
+import ctypes
+import platform
+
 import torch
 
 from tiny_audio.errors import UserError
@@ -30,3 +33,11 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
             f"precision={precision} is not supported: use auto, bf16 or fp32. In fp16, Gemma's activations overflow."
         )
     return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it returns each to the system, and a CPU then faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)

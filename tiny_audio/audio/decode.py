@@ -14,7 +14,7 @@ import soxr
 from tiny_audio.errors import UserError
 from tiny_audio.records import Waveform
 
-BLOCK_SAMPLES = 1 << 16
+BLOCK_SAMPLES = 3 << 14  # A multiple of every ratio between Opus's rates.
 # Lossy decoders need some audio before a seek's target to settle.
 SEEK_MARGIN_S = 1.0
 
@@ -123,8 +123,9 @@ def _mono_blocks(frames: Iterator[av.AudioFrame], rate: int) -> Iterator[np.ndar
 
 
 def _at_rate(blocks: Iterator[np.ndarray], from_rate: int, rate: int) -> Iterator[np.ndarray]:
-    if from_rate == rate:
-        yield from blocks
+    """Opus at its recorded rate. It holds nothing above that, so libopus itself just keeps every nth sample."""
+    if from_rate % rate == 0:
+        yield from (block[:: from_rate // rate] for block in blocks)
         return
     resampler = soxr.ResampleStream(from_rate, rate, 1, quality="HQ")
     yield from map(resampler.resample_chunk, blocks)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
@@ -23,6 +24,11 @@ CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "co
 OUTPUTS = Path("outputs")
 
 Config = dict[str, Any]
+KINDS: dict[type, tuple[tuple[type, ...], str]] = {
+    bool: ((bool,), "true or false"),
+    int: ((int,), "a whole number, 0 or more"),
+    float: ((int, float), "a number, 0 or more"),
+}
 
 OmegaConf.register_new_resolver("demo", lambda name: str(PACKAGE / "demo" / name), replace=True)
 
@@ -31,8 +37,15 @@ def run(name: str, task: Callable[[Config], None], arguments: Sequence[str]) -> 
     """Call `task` with `conf/<name>.yaml` as plain data, once or for each trial of `--multirun`."""
 
     def call(config: DictConfig) -> None:
+        sys.argv = list(argv)  # Lightning starts its other ranks with the command as it was typed.
         with plain_errors():
-            task(resolve(config))
+            hydra_config = HydraConfig.get()
+            choices = [
+                each for each in hydra_config.overrides.task if each.split("=")[0] in hydra_config.runtime.choices
+            ]
+            settings = resolve(config)
+            _require_kinds(settings, OmegaConf.to_container(hydra.compose(name, choices), resolve=True))
+            task(settings)
 
     argv, sys.argv = sys.argv, [sys.argv[0], *map(_quoted, arguments)]
     try:
@@ -46,6 +59,17 @@ def resolve(config: DictConfig) -> Config:
         return cast(Config, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{str(error).splitlines()[0]}. Set it with {error.full_key}=...") from None
+
+
+def _require_kinds(value: Any, default: Any, key: str = "") -> None:
+    """Where a default is a switch or a number, so must its override be; and not negative, unless the default is."""
+    if isinstance(default, dict) and isinstance(value, dict):
+        for name in default.keys() & value.keys():
+            _require_kinds(value[name], default[name], f"{key}.{name}".lstrip("."))
+    elif type(default) in KINDS:
+        types, wanted = KINDS[type(default)]
+        if type(value) not in types or not (value >= 0 or default < 0):
+            raise UserError(f"{key}={value} must be {wanted}.")
 
 
 def output_dir(chosen: str | None, command: str) -> Path:

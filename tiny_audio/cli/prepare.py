@@ -18,7 +18,6 @@ from tiny_audio.errors import UserError
 from tiny_audio.ranks import environment_rank, local_rank
 
 RUN_KEYS = ("output_dir", "max_reject_share", "device", "workers", "rank", "world_size")
-LEAST_COUNTS = {"shard_clips": 1, "workers": 1, "seed": 0, "copies": 0, "noise_clips": 0}
 
 logger = logging.getLogger(__name__)
 
@@ -46,15 +45,10 @@ def prepare(settings: Config) -> None:
 
 
 def _validate(settings: Config) -> None:
-    pairs = {f"pairs.{key}": value for key, value in settings["pairs"].items()}
-    for key, value in (settings | pairs).items():
-        least = (LEAST_COUNTS | {"pairs.count": 1}).get(key)
-        if least is not None and not (type(value) is int and value >= least):
-            raise UserError(f"{key}={value} must be a whole number, {least} or more.")
-        if key.endswith(("_s", "_share")) and not (type(value) in (int, float) and value >= 0):
-            raise UserError(f"{key}={value} must be a number, 0 or more.")
-        if key in ("originals", "reuse_tokens", "keep_empty_text", "pairs.enabled") and type(value) is not bool:
-            raise UserError(f"{key}={value} must be true or false.")
+    counts = {key: settings[key] for key in ("shard_clips", "workers")} | {"pairs.count": settings["pairs"]["count"]}
+    for key, value in counts.items():
+        if value < 1:
+            raise UserError(f"{key}={value} must be a whole number, 1 or more.")
     if settings["store"] not in ("frames", "audio"):
         raise UserError(f"store={settings['store']} must be frames or audio.")
     known = [field.name for field in fields(Augmenter) if field.init and field.name != "max_duration_s"]

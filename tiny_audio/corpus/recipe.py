@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 from tiny_audio.audio.augment import Augmenter
 from tiny_audio.corpus.checks import Checks
 from tiny_audio.corpus.clips import Clip, made_clip
 from tiny_audio.corpus.pairs import Pairing
 from tiny_audio.corpus.sources import Source, seeded_key
-from tiny_audio.data.split import TRAIN, split_keys
+from tiny_audio.data.split import TRAIN, labelled_side
 from tiny_audio.records import Utterance
 
 logger = logging.getLogger(__name__)
@@ -68,6 +68,5 @@ class Recipe:
         return made_clip(utterance, lambda: self.augmenter(clip.load(), seeded_key(seed, name)))
 
 
-@cache
 def _is_training(split: str | None) -> bool:
-    return bool(split_keys([""], [None], [None], [split])["label"][0] == TRAIN)
+    return labelled_side(split) == TRAIN

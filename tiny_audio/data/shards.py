@@ -236,7 +236,7 @@ def _fault(values: dict[str, np.ndarray], sizes: dict[str, int], codebook_size: 
 def _frames(values: dict[str, np.ndarray], count: int) -> Frames:
     books = [values[name].reshape(count, -1) for name in ("cb0", "more_codes") if name in values]
     return Frames(
-        codes=np.concatenate(books, axis=1, dtype=np.int32) if books else None,
+        codes=np.concatenate(books, axis=1, dtype=np.int32, casting="unsafe") if books else None,
         features=values["features"].reshape(count, -1) if "features" in values else None,
         **{name: values.get(name) for name in ("energy", "f0", "speaker_vector")},  # type: ignore[arg-type]
     )

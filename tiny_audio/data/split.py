@@ -26,12 +26,14 @@ def split_keys(
     keys["id"], keys["speaker"] = fingerprints(ids), fingerprints(speakers)
     for column, end in enumerate((0, -1)):
         keys["origins"][:, column] = fingerprints(made_from[end] if made_from else None for made_from in origins)
-    labels = {split: _label((split or "").lower()) for split in set(splits)}
+    labels = {split: labelled_side(split) for split in set(splits)}
     keys["label"] = [labels[split] for split in splits]
     return keys
 
 
-def _label(split: str) -> int:
+def labelled_side(split: str | None) -> int:
+    """The side that a source's own name for a split stands for."""
+    split = (split or "").lower()
     if split.startswith(("dev", "validation")) or split in ("val", "valid"):
         return VALIDATION
     return UNUSED if split.startswith(("test", "eval")) else TRAIN

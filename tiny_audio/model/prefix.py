@@ -72,7 +72,7 @@ def _chance_of_any(probs: np.ndarray, mass: np.ndarray, marks: np.ndarray, units
 @njit(cache=True, nogil=True, fastmath=True, inline="always")
 def _at_last_letter(values: np.ndarray, mass: np.ndarray, marks: np.ndarray) -> float:
     """The mean of [T + 1] `values` over where the prefix's last letter may be."""
-    total, weight = 0.0, 1e-30
+    total, weight = 1e-30 * values[marks[START]], 1e-30  # The empty prefix has no letter.
     for t in range(marks[START], marks[STOP]):
         total, weight = total + mass[0, t] * values[t], weight + mass[0, t]
     return total / weight

@@ -10,12 +10,12 @@ import numpy as np
 
 from tiny_audio.model import prefix
 from tiny_audio.model.encoder import Encoded
-from tiny_audio.model.spelling import BLANK, Speller
+from tiny_audio.model.spelling import SPACE, Speller
 
 # A token that leaves a word unfinished has more to pay. Ranking without this fills the beam with short fragments.
 UNFINISHED_WORD = 0.05
 # Rough prices, for ranking only: nats of CTC loss for each nat of doubt, and a language model's nats for each letter.
-DOUBT, NATS_PER_CHAR = 1.5, 1.6
+DOUBT, NATS_PER_CHAR = 1.5, 1.8
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Beam:
         self.masses, self.marks = (state[None] for state in prefix.empty_prefix(probs))
         # Hypotheses with as many tokens cover different amounts of audio. To rank them, each is charged what the rest
         # is likely to cost: the head's doubt at every output, and the language model's price for every letter.
-        costs = -DOUBT * np.log(probs.max(0)) + (options.weight * NATS_PER_CHAR - options.bonus) * (1 - probs[BLANK])
+        letters = np.maximum(np.diff(probs[SPACE:], prepend=0), 0).sum(0)
+        costs = -DOUBT * np.log(probs.max(0)) + (options.weight * NATS_PER_CHAR - options.bonus) * letters
         self.progress = np.cumsum([-costs.sum(), *costs], dtype=np.float64)
         self.scores = np.zeros(1)
         self.texts: list[tuple[int, ...]] = [()]

@@ -1,10 +1,16 @@
-"""Weights & Biases, only for those who have set it up."""
+"""Where metrics go: CSV always, and Weights & Biases only for those who have set it up."""
 
 import netrc
 import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlparse
 
 from tiny_audio.errors import UserError
+from tiny_audio.files import atomic
 
 
 def wandb_enabled(setting: str | bool = "auto") -> bool:
@@ -34,3 +40,21 @@ def _logged_in() -> bool:
         return host in netrc.netrc(os.environ.get("NETRC")).hosts
     except (OSError, netrc.NetrcParseError):
         return False
+
+
+@contextmanager
+def training_loggers(folder: Path, config: dict[str, Any], use_wandb: bool) -> Iterator[list[Any]]:
+    """CSV always. The W&B run's id is kept in the folder, so that a resumed run continues it."""
+    from lightning.pytorch.loggers import CSVLogger, WandbLogger
+
+    csv = CSVLogger(folder, name="logs")
+    if not use_wandb:
+        yield [csv]
+        return
+    if not (stored := folder / "wandb_run_id").exists():
+        with atomic(stored) as scratch:
+            scratch.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
+    project = os.environ.get("WANDB_PROJECT", "tiny_audio")
+    tracker = WandbLogger(folder.name, folder, id=stored.read_text(), project=project, resume="allow", config=config)
+    with tracker.experiment:
+        yield [csv, tracker]

@@ -1,0 +1,4 @@
+# @package _global_
+# A few hours of Mimi shards, on two CPU cores.
+data:
+  path: ???
