@@ -1,4 +1,4 @@
-"""Which rows make up each batch. It is worked out from the index alone, so a resumed run skips ahead without reading."""
+"""Which rows make up each batch. It follows from the index alone, so a resumed run skips ahead without reading."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -38,7 +38,7 @@ def repeats(index: ShardIndex, rows: np.ndarray, weights: Sequence[float] | None
 def batches(
     index: ShardIndex, expected: np.ndarray, batch_s: float, min_clips: int, seed: Sequence[int]
 ) -> Iterator[np.ndarray]:
-    """An endless, seeded stream of batches of similar lengths, each holding up to `batch_s` seconds with its padding."""
+    """An endless, seeded stream of batches of similar lengths, each up to `batch_s` seconds with its padding."""
     left_over = np.zeros(0, np.int64)
     for number in count():
         random = np.random.default_rng([*seed, number])
@@ -54,7 +54,7 @@ def batches(
 
 
 def _windows(index: ShardIndex, draws: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """One pass in windows of equal size. A row drawn several times comes with a separate visit to its group for each."""
+    """One pass in windows of equal size. A row drawn several times gets a separate visit to its group for each."""
     visits = [(group, visit) for group in index.groups for visit in range(draws[group.rows].max())]
     order = random.permutation(len(visits))
     filled = np.cumsum([visits[place][0].size_bytes for place in order])

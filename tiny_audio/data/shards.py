@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -217,7 +218,7 @@ def _arrays(column: pa.ChunkedArray) -> list[np.ndarray]:
         return [np.frombuffer(blob, "<f2", len(blob) // 2) for blob in blobs]
     lists = column.combine_chunks()
     values, offsets = lists.values.to_numpy(zero_copy_only=False), lists.offsets.to_pylist()
-    return [values[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+    return [values[start:end] for start, end in pairwise(offsets)]
 
 
 def _fault(values: dict[str, np.ndarray], sizes: dict[str, int], codebook_size: int) -> str | None:

@@ -40,7 +40,7 @@ def labelled_side(split: str | None) -> int:
 
 
 def assign_sides(keys: np.ndarray, share: float = DEFAULT_SHARE) -> np.ndarray:
-    """[N] of TRAIN, VALIDATION or UNUSED. No id is on both sides, and nothing made from a held-out clip is trained on."""
+    """[N] of TRAIN, VALIDATION or UNUSED. No id is on both sides, and no copy of a held-out clip is trained on."""
     labels = keys["label"]
     # Labels divide a corpus only if they differ: someone who trains on a dev set alone means to.
     sides = labels.copy() if (labels != labels[0]).any() else np.full_like(labels, TRAIN)

@@ -27,8 +27,9 @@ The validation figures chose this checkpoint, so they are optimistic; evaluate o
 
 def model_card(description: dict[str, Any]) -> str:
     """Settings hold users' paths and names, so they go in indented blocks, where Markdown leaves them as text."""
-    sections = (
-        f"## {key.capitalize()}\n\n{textwrap.indent(json.dumps(description[key], indent=2, ensure_ascii=False), '    ')}\n"
-        for key in ("training", "frontend", "projector", "decoding")
-    )
-    return CARD.format(languages=json.dumps(description["training"].get("languages", [])), sections="\n".join(sections))
+    sections = []
+    for key in ("training", "frontend", "projector", "decoding"):
+        block = textwrap.indent(json.dumps(description[key], indent=2, ensure_ascii=False), "    ")
+        sections.append(f"## {key.capitalize()}\n\n{block}\n")
+    languages = json.dumps(description["training"].get("languages", []))
+    return CARD.format(languages=languages, sections="\n".join(sections))

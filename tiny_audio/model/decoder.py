@@ -103,7 +103,7 @@ class Decoder(nn.Module):
             same = False
         if not same or self.body.config._attn_implementation != attention.NAME:
             raise UserError(
-                f"A {self.lm.config.model_type} decoder cannot run on packed clips: it needs ordinary softmax attention "
+                f"A {self.lm.config.model_type} decoder cannot run on packed clips: it needs softmax attention "
                 "in every layer, through transformers' attention interface. Choose another decoder."
             )
 

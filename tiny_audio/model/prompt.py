@@ -25,7 +25,7 @@ class Prompt:
 
 
 def build_prompt(tokenizer: Any, decoder: Any, instruction: str) -> Prompt:
-    """One user turn of placeholders, a space and `instruction`; or a fixed plain layout if there is no chat template."""
+    """One user turn of placeholders, a space and `instruction`; with no chat template, a fixed plain layout."""
     turn = [{"role": "user", "content": f"{AUDIO} {instruction}"}]
     if tokenizer.chat_template:
         options = {"tokenize": False, "enable_thinking": False}

@@ -43,7 +43,7 @@ def align(probs: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 class Beam:
-    """One clip's search. Call `propose`, then `advance` with the language model's scores, while `texts` is not empty."""
+    """One clip's search. Call `propose`, then `advance` with the language model's scores, until `texts` is empty."""
 
     def __init__(self, probs: np.ndarray, speller: Speller, options: SearchOptions) -> None:
         self.probs, self.speller, self.options = probs, speller, options

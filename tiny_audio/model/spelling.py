@@ -27,7 +27,7 @@ class TokenTrie(NamedTuple):
     skip: np.ndarray
     """The first node after each node's subtree."""
     decode: np.ndarray
-    """[states, 256]: a UTF-8 decoder. From state 0, a byte gives a unit (> 0), a negated state, or 0 for no such unit."""
+    """[states, 256]: a UTF-8 decoder that starts in state 0. A byte gives a unit, a negated state, or 0 for neither."""
     letters: np.ndarray
     """[states, 2]: the first and last unit that each state can lead to."""
 

@@ -90,7 +90,7 @@ class SpeechModule(LightningModule):
         return loss * (accumulate * self.trainer.world_size)
 
     def require_finite(self, weights: bool) -> None:
-        """Stop if a loss so far, or with `weights` a weight, is not finite. It waits for the GPU, so call it sparingly."""
+        """Stop if a loss so far, or with `weights` a weight, is not finite. It waits for the GPU."""
         step = self.first_bad_step.item()
         if weights and not all(parameter.isfinite().all() for part in self.parts.values() for parameter in part):
             step = min(step, self.global_step)

@@ -1,0 +1,92 @@
+"""The real hub client, against a small server on this machine that speaks the hub's protocol."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlparse
+
+import huggingface_hub
+import pytest
+from mini_models import SPEC, mini_export, toy_rows, toy_shards
+
+import tiny_audio
+from tiny_audio import hub
+from tiny_audio.cli.main import main
+from tiny_audio.data.shards import find_shards
+from tiny_audio.errors import UserError
+
+COMMIT = "0" * 40
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        parts = unquote(urlparse(self.path).path).strip("/").split("/")
+        api = parts[0] == "api"
+        owner, name, *rest = parts[2 if api else parts[0] == "datasets" :]
+        repository, headers, body = self.server.root / name, {"X-Repo-Commit": COMMIT}, b"{}"
+        status = 404 if not repository.is_dir() else 401 if name == "gated" and not api else 200
+        if status == 401:
+            headers["X-Error-Code"] = "GatedRepo"
+        elif status == 200 and not api:
+            body = repository.joinpath(*rest[2:]).read_bytes()
+            headers["ETag"] = hashlib.sha1(body).hexdigest()
+        elif status == 200 and rest[:1] == ["tree"]:
+            files = [file for file in repository.rglob("*") if file.is_file()]
+            listed = [(str(f.relative_to(repository)), f.read_bytes()) for f in files]
+            entries = [
+                {"type": "file", "path": p, "size": len(b), "oid": hashlib.sha1(b).hexdigest()} for p, b in listed
+            ]
+            body = json.dumps(entries).encode()
+        elif status == 200:
+            body = json.dumps({"id": f"{owner}/{name}", "sha": COMMIT}).encode()
+        self.send_response(status)
+        for header in (headers | {"Content-Length": str(len(body))}).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.root, address = tmp_path / "hub", f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_shards_and_exports_load_by_hub_id_and_then_from_the_cache(server):
+    toy_shards(server.root / "corpus", toy_rows(60, language="en"))
+    mini_export(server.root / "model", SPEC)
+    for _ in range(2):
+        assert [file.name for file in find_shards("lab/corpus")] == ["en-shard-00000.parquet", "en-shard-00001.parquet"]
+        assert tiny_audio.load("lab/model", "cpu").recognizer.export.frontend == SPEC
+        server.root /= "gone"
+
+
+def test_a_gated_model_names_the_remedy(server, tmp_path):
+    (server.root / "gated").mkdir(parents=True)
+    (server.root / "gated/config.json").write_text("{}")
+    with pytest.raises(SystemExit, match=r"lab/gated.*gated.*hf auth login"):
+        main(["train", "experiment=gemma3", "decoder.name=lab/gated", f"output_dir={tmp_path / 'run'}"])
+
+
+def test_a_missing_repository_and_an_unreachable_hub_are_told_apart(server):
+    with pytest.raises(UserError, match="does not have it"):
+        hub.fetch_model("lab/absent")
+    server.shutdown()
+    server.socket.close()
+    with pytest.raises(UserError, match="cannot be reached"):
+        hub.fetch_model("lab/absent")
