@@ -16,6 +16,7 @@ seed: 0
 
 store: frames  # or audio: FLAC, for a front end that runs during training
 reuse_tokens: true  # with frontend=s3, import the tokens beside pcm24k.i16
+precision: auto  # of a continuous encoder: bf16 where the hardware is fast at it, else fp32
 min_duration_s: 0.1
 max_duration_s: 30.0
 keep_empty_text: false

@@ -36,7 +36,7 @@ stages:
     lr: {encoder: 3.0e-3}
     weight_decay: 0.1
     ctc_weight: 1.0
-    noise: {frame_mask: 0.05, mask_s: 0.08, token: 0.1, gaussian: 0.5, tempo: 0.0}
+    noise: {frame_mask: 0.05, mask_s: 0.08, token: 0.1, additive: 0.5, tempo: 0.0}
   projector:
     steps: 0
     batch_s: ${stages.lora.batch_s}
@@ -54,7 +54,7 @@ stages:
     lr: {encoder: 0.0, projector: 1.0e-3, lora: 1.0e-3}
     weight_decay: 0.0
     ctc_weight: 0.3  # of the CTC loss beside the decoder's, where the encoder learns
-    noise: {frame_mask: 0.05, mask_s: 0.08, token: 0.1, gaussian: 0.5, tempo: 0.0}
+    noise: {frame_mask: 0.05, mask_s: 0.08, token: 0.1, additive: 0.5, tempo: 0.0}
   full:  # every weight of the decoder, kept in fp32
     steps: 0
     batch_s: ${stages.lora.batch_s}
@@ -78,7 +78,7 @@ lora:
 
 decoding:  # used in validation, and stored in the export
   mode: search  # search, greedy or ctc
-  beam: 8
-  decoder_weight: 0.6
+  beam: 6
+  decoder_weight: 0.6  # of the decoder, or with mode=ctc of the token frequencies, against the CTC head
   char_bonus: 0.5
-  mask_below: 0.9
+  mask_below: 0.9  # a search shows the decoder a gap for each draft token less likely than this

@@ -6,11 +6,15 @@ import platform
 import torch
 
 from tiny_audio.errors import UserError
+from tiny_audio.ranks import local_rank
 
 
 def pick_device(name: str = "auto") -> torch.device:
+    """`auto` and `cuda` share out a machine's GPUs among its ranks."""
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", local_rank() % torch.cuda.device_count())
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cpu")
     try:
         device = torch.device(name)
     except RuntimeError:

@@ -15,8 +15,9 @@ def environment_rank() -> tuple[int, int]:
 
 
 def local_rank() -> int:
-    """The rank among this machine's processes."""
-    return _place()[2]
+    """The rank among this machine's processes. Those that Lightning starts itself have LOCAL_RANK but no RANK."""
+    own = os.environ.get("LOCAL_RANK", "")
+    return int(own) if own.isdecimal() else _place()[2]
 
 
 def _place() -> tuple[int, int, int]:

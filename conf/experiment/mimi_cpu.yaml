@@ -13,12 +13,12 @@ stages:
     validate_every: 900
     lr: {encoder: 5.0e-3}
     weight_decay: 0.2
-    noise: {frame_mask: 0.03, token: 0.3, gaussian: 0.3}
+    noise: {frame_mask: 0.03, token: 0.3, additive: 0.3}
   lora:
     steps: 200
     batch_s: 50.0
     validate_every: 200
-    noise: {frame_mask: 0.03, token: 0.2, gaussian: 0.3}
+    noise: {frame_mask: 0.03, token: 0.2, additive: 0.3}
 
 lora:
   targets: [q_proj, k_proj, v_proj, o_proj]

@@ -20,4 +20,4 @@ stages:
     validate_every: 1000
     patience: 3
     lr: {projector: 2.0e-4, lora: 2.0e-4}
-    noise: {token: 0.0, gaussian: 0.0}
+    noise: {token: 0.0, additive: 0.0}

@@ -20,6 +20,8 @@ from tiny_audio.frontends import build_frontend
 from tiny_audio.frontends.s3 import s3_spec
 from tiny_audio.records import Frames, Utterance, Waveform
 
+COSYVOICE2 = "FunAudioLLM/CosyVoice2-0.5B"
+
 
 @pytest.fixture(scope="module")
 def frontend(tmp_path_factory):
@@ -129,7 +131,7 @@ def test_made_clips_record_their_origins_and_come_from_training_only(tmp_path, p
 def test_packed_tokens_import_with_no_model(tmp_path):
     write_packed(tmp_path / "in")
     main(["prepare", f"source={tmp_path / 'in'}", "frontend=s3", f"output_dir={tmp_path / 'out'}"])
-    assert read_spec(find_shards(tmp_path / "out")) == s3_spec(speaker=True)
+    assert read_spec(find_shards(tmp_path / "out")) == s3_spec(COSYVOICE2, COSYVOICE2)
     found = [(u.id, frames.codes.ravel().tolist(), frames.speaker_vector[0]) for u, frames in rows(tmp_path / "out")]
     assert found == [("a", [0] * 25, 0), ("b", [1] * 50, 1), ("ab", [2] * 75, 2)]
 
@@ -145,7 +147,7 @@ def test_bad_settings_are_named_before_anything_is_written(tmp_path, prepare, ba
 def test_inspect_counts_good_rows_and_names_bad_ones(tmp_path, capsys):
     good = Utterance("a", "one", "hi", source="talks", duration_s=1800), Frames(codes=np.zeros((5, 1), int))
     bad = replace(good[0], id="b"), Frames(codes=np.full((5, 1), 7000))
-    write_shard(tmp_path / "one.parquet", [good, bad], s3_spec(speaker=False))
+    write_shard(tmp_path / "one.parquet", [good, bad], s3_spec(COSYVOICE2))
     (tmp_path / "two.parquet").write_bytes((tmp_path / "one.parquet").read_bytes()[:-20])
     with pytest.raises(SystemExit, match="2 bad rows or files"):
         main(["inspect", str(tmp_path)])
@@ -156,7 +158,7 @@ def test_inspect_counts_good_rows_and_names_bad_ones(tmp_path, capsys):
 def run_in_blocks(folder, clips, encode, workers=2):
     output = OutputFolder(folder)
     with output.claim({}, 0):
-        return Preparation(Content.frames(s3_spec(speaker=False), encode), output, 5, workers, 0, 1).run(clips, None)
+        return Preparation(Content.frames(s3_spec(COSYVOICE2), encode), output, 5, workers, 0, 1).run(clips, None)
 
 
 def loudness_codes(waveform):

@@ -16,7 +16,7 @@ from tiny_audio.frontends import build_frontend, continuous
 
 @pytest.fixture(autouse=True)
 def fp32(monkeypatch):
-    monkeypatch.setattr(continuous, "pick_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(continuous, "pick_dtype", lambda *_: torch.float32)
 
 
 def assert_encodes(settings, clip, stock, inputs, num_frames):
@@ -73,7 +73,7 @@ def test_granite5_takes_pairs_of_mel_frames_with_deltas(tmp_path):
 def test_bf16_stays_close_to_fp32(tmp_path, monkeypatch, build):
     settings, clips = build(tmp_path), [chirp(0.3)]
     (exact,) = build_frontend(**settings).encode(clips)
-    monkeypatch.setattr(continuous, "pick_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr(continuous, "pick_dtype", lambda *_: torch.bfloat16)
     (rounded,) = build_frontend(**settings).encode(clips)
     assert np.corrcoef(exact.features.ravel(), rounded.features.ravel())[0, 1] > 0.99
 

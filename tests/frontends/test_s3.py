@@ -61,12 +61,14 @@ def test_the_batch_graph_is_another_front_end(settings):
 def test_imported_tokens_are_described_as_the_config_makes_them(settings):
     config = OmegaConf.load(CONF / "frontend" / "s3.yaml")
     made = build_frontend(**OmegaConf.merge(config, {"model": settings["model"]})).spec
-    assert s3_spec(True) == replace(made, settings={**made.settings, "model": config.model}, speaker_model=config.model)
-    s3_spec(False).require_same(s3_spec(True), "the shard")
+    assert s3_spec(config.model, config.model) == replace(
+        made, settings={**made.settings, "model": config.model}, speaker_model=config.model
+    )
+    s3_spec(config.model).require_same(s3_spec(config.model, config.model), "the shard")
 
 
 def test_the_digits_spell_each_id():
-    (digits,) = code_vectors(s3_spec(False))
+    (digits,) = code_vectors(s3_spec("any/model"))
     assert set(digits.ravel()) == {-1, 0, 1}
     np.testing.assert_array_equal((digits + 1) @ 3 ** np.arange(8), np.arange(6561))
 

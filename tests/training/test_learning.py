@@ -33,7 +33,7 @@ def memorise(tmp_path, texts, decoder, *overrides):
     rows = [(replace(utterance, text=text), frames) for (utterance, frames), text in zip(rows, texts, strict=True)]
     toy_shards(tmp_path / "shards", [*rows, (replace(rows[0][0], id="v", split="dev"), rows[0][1])])
     mini_decoder(tmp_path / "decoder", decoder)
-    quiet = "stages.lora.noise={frame_mask:0,gaussian:0}"
+    quiet = "stages.lora.noise={frame_mask:0,additive:0}"
     run = train(tmp_path, tmp_path / "run", "projector=mlp", *FULL, "stages.full.steps=90", quiet, *overrides)
     moved = run.rename(tmp_path / "moved")
     (tmp_path / "decoder").rename(tmp_path / "gone")

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from mini_runs import ROOT, arguments, metrics, train, weights
 from tiny_audio.training import run as run_module
 from tiny_audio.training.module import SpeechModule
 
-NO_NOISE = [f"stages.{stage}.noise={{frame_mask:0,gaussian:0}}" for stage in ("ctc", "lora")]
+NO_NOISE = [f"stages.{stage}.noise={{frame_mask:0,additive:0}}" for stage in ("ctc", "lora")]
 
 
 class Killed(BaseException):
@@ -79,6 +80,26 @@ def test_two_processes_and_accumulation_equal_one_process(toy, tmp_path):
             assert metrics(other, name) == pytest.approx(metrics(one, name), rel=1e-4)
 
 
+def test_a_run_resumes_with_other_accumulation_but_not_with_other_shards(toy, tmp_path, monkeypatch):
+    shards = toy_shards(tmp_path / "shards", toy_rows(100))
+    plain = [f"data.path={shards}", *NO_NOISE, "projector.encoder.dropout=0", "stages.lora.steps=0", "resume=true"]
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(SpeechModule, "validation_step", Mock(side_effect=Killed))
+        train(toy, tmp_path / "cut", *plain)
+    toy_shards(shards, toy_rows(99))
+    with pytest.raises(SystemExit, match="shards have changed"):
+        train(toy, tmp_path / "cut", *plain)
+    toy_shards(shards, toy_rows(100))
+    cut, whole = train(toy, tmp_path / "cut", *plain, "trainer.accumulate=2"), train(toy, tmp_path / "whole", *plain)
+    assert metrics(cut, "val/loss") == pytest.approx(metrics(whole, "val/loss"), rel=1e-3)
+
+
+def test_unfinished_shards_are_refused(toy, tmp_path):
+    (toy_shards(tmp_path / "shards", toy_rows(9)) / "prepare.json").write_text("{}")
+    with pytest.raises(SystemExit, match="unfinished"):
+        train(toy, tmp_path / "run", f"data.path={tmp_path / 'shards/data'}")
+
+
 def test_an_earlier_run_is_never_overwritten(toy, finished, capsys):
     before = {path: path.stat().st_mtime_ns for path in finished.rglob("*")}
     with pytest.raises(SystemExit, match="not empty"):
@@ -125,6 +146,8 @@ def test_a_bad_row_stops_training_and_is_named(toy, tmp_path):
         ("trainer=fsdp", "needs GPUs"),
         ("stages.lora.steps=many", "stages.lora.steps=many must be"),
         ("lora.rank=big", "lora.rank=big must be"),
+        ("lora.targets=[qproj]", "layers: down_proj"),
+        ("trainer.max_steps=few", "max_steps=few"),
         ("decoding.mode=sample", "not one of"),
         ("data.path=/no/such/shards", "not a folder"),
         ("decoder.name=/no/such/model", "not a folder"),

@@ -50,7 +50,7 @@ def test_a_trial_runs_as_the_agent_would_start_it(toy, tmp_path, monkeypatch, fi
 
 def test_a_resumed_run_continues_its_wandb_run(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr("tiny_audio.training.run.Run.export", lambda *_: 1 / 0)
         train(toy, tmp_path)
     train(toy, tmp_path, "resume=true")

@@ -57,9 +57,9 @@ class Augmenter:
             room = read_audio(self.rooms[random.integers(len(self.rooms))], duration_s=MAX_REVERB_S)
             samples = _reverberate(samples, resample(room, rate).samples)
         if self.noises and random.random() < self.noise_share:
-            level = _rms(samples) / amplitude(random.uniform(*self.snr_db))
+            level = _rms(samples) / amplitude(random.uniform(self.snr_db[0], self.snr_db[1]))
             samples = samples + _at_level(self._noise(len(samples), rate, random), level)
-        return _unclipped(samples * amplitude(random.uniform(*self.gain_db)), rate)
+        return _unclipped(samples * amplitude(random.uniform(self.gain_db[0], self.gain_db[1])), rate)
 
     def noise_only(self, seed: int | Sequence[int], rate: int = 16000) -> Waveform:
         """A few seconds of a noise file or, with no `noise_dir`, of noise between white and brown."""

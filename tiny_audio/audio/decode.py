@@ -96,7 +96,7 @@ def _span(container: av.container.InputContainer, start_s: float, duration_s: fl
         yield Waveform(np.zeros(0, np.float32), stream.codec_context.rate or 16000)
         return
     rate = _recorded_rate(stream) or first.sample_rate
-    position = round((first.time - origin_s) * rate) if seek else 0
+    position = round(((first.time or 0) - origin_s) * rate) if seek else 0
     start = round(start_s * rate)
     stop = None if duration_s is None else start + round(duration_s * rate)
     for block in _at_rate(_mono_blocks(chain([first], frames), first.sample_rate), first.sample_rate, rate):

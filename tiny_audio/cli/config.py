@@ -89,5 +89,9 @@ def _quoted(argument: str) -> str:
     try:
         OverridesParser.create().parse_override(argument)
     except HydraException:
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+        listed = value.startswith("[") and value.endswith("]")
+        items = (
+            QuotedString(item, Quote.single).with_quotes() for item in (value[1:-1].split(",") if listed else [value])
+        )
+        return f"{key}=[{','.join(items)}]" if listed else f"{key}={next(items)}"
     return argument

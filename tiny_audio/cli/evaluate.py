@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from tiny_audio.cli import config
 from tiny_audio.cli.config import Config
 from tiny_audio.errors import UserError
-from tiny_audio.ranks import environment_rank, local_rank
+from tiny_audio.ranks import environment_rank
 from tiny_audio.training.tracking import wandb_enabled
 
 if TYPE_CHECKING:
@@ -94,8 +94,6 @@ def _latest_export() -> str:
 
 def _run(evaluation: "Evaluation", settings: Config, folder: Path, load: Callable[..., Any]) -> dict[str, Any] | None:
     """The report, unless another rank gives it."""
-    import torch
-
     from tiny_audio.hardware import pick_device, pick_dtype
     from tiny_audio.inference.journal import Journal
     from tiny_audio.inference.recognizers import find_model, fingerprint
@@ -103,8 +101,6 @@ def _run(evaluation: "Evaluation", settings: Config, folder: Path, load: Callabl
 
     rank, world_size = environment_rank()
     device = pick_device(settings["device"])
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", local_rank() % torch.cuda.device_count())
     model, data = find_model(settings["model"]), settings["data"]
     groups = {"data": data, "decoding": settings["decoding"], "chunking": asdict(settings["chunking"])}
     decisive = {f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()}
@@ -113,7 +109,7 @@ def _run(evaluation: "Evaluation", settings: Config, folder: Path, load: Callabl
     if journal.was_finished:
         return None if rank else evaluation.stored_report(folder)
 
-    recognizer = load(model, str(device), settings["precision"], **settings["decoding"])
+    recognizer = load(model, settings["device"], settings["precision"], **settings["decoding"])
     transcriber = Transcriber(recognizer, settings["chunking"], data["lead_in_s"], settings["batch_s"])
     if not rank:
         resumed = f", after the {len(journal.earlier_ids)} clips already there" if journal.earlier_ids else ""

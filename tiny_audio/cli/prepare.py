@@ -15,7 +15,7 @@ from tiny_audio.corpus.recipe import Recipe
 from tiny_audio.corpus.sources import open_source
 from tiny_audio.corpus.tally import format_totals
 from tiny_audio.errors import UserError
-from tiny_audio.ranks import environment_rank, local_rank
+from tiny_audio.ranks import environment_rank
 
 RUN_KEYS = ("output_dir", "max_reject_share", "device", "workers", "rank", "world_size")
 
@@ -68,9 +68,7 @@ def _place(settings: Config) -> tuple[int, int]:
 
 
 def _recipe(settings: Config) -> Recipe:
-    selection = {key: settings[key] for key in ("columns", "limit", "seed")}
-    # Hydra reads split=2024 as a number.
-    selection |= {key: settings[key] and str(settings[key]) for key in ("name", "split", "files", "language")}
+    selection = {key: settings[key] for key in ("name", "split", "files", "language", "columns", "limit", "seed")}
     source = open_source(settings["source"], **selection)
     pairs = dict(settings["pairs"])
     recipe = Recipe(
@@ -97,21 +95,12 @@ def _content(settings: Config, recipe: Recipe) -> Content:
     needs_audio = settings["store"] == "audio" or recipe.makes_audio or chosen.get("energy") or chosen.get("pitch")
     if chosen["kind"] == "s3" and folder and settings["reuse_tokens"] and not needs_audio:
         logger.info("Importing the tokens in %s; reuse_tokens=false tokenizes the audio instead.", folder)
-        return Content.tokens(s3_spec(speaker=bool(chosen.get("speaker_model")) and pcm.has_speaker_vectors(folder)))
-    frontend = build_frontend(device=_device(settings["device"]), **chosen)
+        speaker_model = chosen.get("speaker_model") if pcm.has_speaker_vectors(folder) else None
+        return Content.tokens(s3_spec(chosen["model"], speaker_model))
+    frontend = build_frontend(device=settings["device"], precision=settings["precision"], **chosen)
     if settings["store"] == "audio":
         return Content.audio(frontend.spec)
     return Content.frames(frontend.spec, lambda waveform: frontend.encode([waveform])[0])
-
-
-def _device(name: str) -> str:
-    """Processes on one machine share out its GPUs."""
-    if name not in ("auto", "cuda") or not local_rank():
-        return name
-    import torch
-
-    gpus = torch.cuda.device_count()
-    return f"cuda:{local_rank() % gpus}" if gpus else name
 
 
 def _report(summary: Summary, output: OutputFolder, max_reject_share: float) -> None:
@@ -126,5 +115,6 @@ def _report(summary: Summary, output: OutputFolder, max_reject_share: float) -> 
     if summary.rejected > max_reject_share * listed:
         raise UserError(
             f"{summary.rejected:,} of {listed:,} clips were rejected, over max_reject_share={max_reject_share}. "
-            "Mend their files or raise the share, and run the command again: finished shards are kept."
+            "Mend their audio or raise the share, and run the command again: finished shards are kept. "
+            "A changed manifest or setting needs a new output_dir."
         )

@@ -74,6 +74,7 @@ def main(arguments: list[str]) -> None:
         _protect_evaluation(given.output_dir, runs)
     report = build_report(references, runs, baseline, options)
     if given.output_dir:
+        report.get("run", {}).pop("scoring", None)  # The evaluation's own scoring settings no longer describe it.
         write_report(report, given.output_dir)
         logger.info("Wrote %s and report.json", given.output_dir / "report.html")
     print(json.dumps(report, indent=1) if given.json else format_report(report))

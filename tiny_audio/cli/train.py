@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
 
 
 def train(config: Config) -> None:
-    first = environment_rank()[0] == 0 and _local_rank() == 0 and os.environ.get("NODE_RANK", "0") == "0"
+    first = environment_rank()[0] == 0 and local_rank() == 0 and os.environ.get("NODE_RANK", "0") == "0"
     folder, use_wandb = _folder(config), wandb_enabled(config["wandb"])
     if first:
         check_folder(folder, config)
@@ -42,7 +42,7 @@ def train(config: Config) -> None:
     with ExitStack() as stack:
         loggers = []
         if first:
-            stack.enter_context(claim_folder(folder, config))
+            stack.enter_context(claim_folder(folder, config, run.corpus.index.fingerprint()))
             loggers = stack.enter_context(training_loggers(folder, config, use_wandb))
             hours = run.corpus.index.duration_s[run.corpus.training].sum() / 3600
             logger.info(
@@ -50,7 +50,7 @@ def train(config: Config) -> None:
                 *(len(run.corpus.training), hours, len(run.corpus.validation)),
                 *(run.machine.device, str(run.machine.dtype).removeprefix("torch."), folder),
             )
-        description = {"recipe": recipe_hash(config), "decoder": config["decoder"]["name"], "init": config["init"]}
+        description = {"recipe": recipe_hash(config), "init": config["init"]}
         run.fit(loggers)
         if first:
             best = run.export(description | {"data": config["data"]["path"]}, loggers)
@@ -77,11 +77,14 @@ def build_run(config: Config, folder: Path) -> "Run":
     machine = Machine(device, pick_dtype(device, trainer.pop("precision")), **trainer)
     # A search writes only what the CTC head hears, and a tag makes no sound.
     decoding = DecodeOptions(**config["decoding"] | ({"mode": "greedy"} if data["tags"] else {}))
-    decoder = None if config["init"] else hub.fetch_model(config["decoder"]["name"])
+    decoder = None if config["init"] else str(config["decoder"]["name"])
+    if decoder:
+        hub.fetch_model(decoder)
     augment = data.pop("augment")
     corpus = Corpus(**data, augment=Augmenter(**augment) if augment is not None else None)
-    own_device = f"cuda:{_local_rank()}" if device.type == "cuda" and machine.strategy != "single" else str(device)
-    frontend = cache(lambda: restore_frontend(corpus.index.spec, own_device))
+    frontend = cache(
+        lambda: restore_frontend(corpus.index.spec, config["trainer"]["device"], config["trainer"]["precision"])
+    )
 
     def listen(waveforms: Any) -> Any:
         return frontend().encode(waveforms)
@@ -96,15 +99,12 @@ def build_run(config: Config, folder: Path) -> "Run":
     return Run(folder, start, corpus, listen, stages, optimiser, lora, decoding, machine, config["seed"])
 
 
-def _local_rank() -> int:
-    """Ranks that Lightning starts itself have no RANK, only NODE_RANK and LOCAL_RANK."""
-    return int(os.environ.get("LOCAL_RANK", local_rank()))
-
-
 def _stages(settings: Config, max_steps: int | None) -> "list[Stage]":
     from tiny_audio.model.encoder import Noise
     from tiny_audio.training.stage import Stage
 
+    if max_steps is not None and not (type(max_steps) is int and max_steps > 0):
+        raise UserError(f"trainer.max_steps={max_steps} must be a whole number above 0, or null.")
     stages = []
     for name, stage in settings.items():
         steps = stage["steps"] if max_steps is None else min(stage["steps"], max_steps)
@@ -127,6 +127,6 @@ def _folder(config: Config) -> Path:
         sys.argv.append(f"output_dir={folder}")
     elif multirun:
         folder /= str(hydra.job.num)
-    elif "WANDB_SWEEP_ID" in os.environ and "WANDB_RUN_ID" in os.environ and not config["resume"]:
+    if "WANDB_SWEEP_ID" in os.environ and "WANDB_RUN_ID" in os.environ and not config["resume"]:
         folder /= os.environ["WANDB_RUN_ID"]
     return folder

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tiny_audio.audio.find import first_file, is_audio, walk
+from tiny_audio.columns import seconds
 from tiny_audio.corpus.clips import Clip, broken_clip, file_clip
-from tiny_audio.corpus.columns import seconds
 from tiny_audio.corpus.tables import text_lines
 from tiny_audio.errors import UserError
 from tiny_audio.records import Utterance

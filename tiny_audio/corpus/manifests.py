@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from tiny_audio.audio.find import first_file
+from tiny_audio.columns import Columns, Row, label, match_columns, read_utterance, require_columns, seconds
 from tiny_audio.corpus.clips import Clip, broken_clip, file_clip
-from tiny_audio.corpus.columns import Columns, Row, label, match_columns, read_utterance, require_columns, seconds
 from tiny_audio.corpus.tables import json_rows, table_rows
 from tiny_audio.errors import UserError
 
@@ -23,7 +23,7 @@ def read_manifest(path: Path, chosen: Columns) -> Iterator[Clip]:
         if list(row) != names:
             matched = match_columns(row, chosen) if names else require_columns(row, chosen, where)
             names = list(row)
-        yield _clip({role: row[name] for role, name in matched.items()}, path.parent, where)
+        yield listed_clip({role: row[name] for role, name in matched.items()}, path.parent, where)
 
 
 def is_common_voice(folder: Path) -> bool:
@@ -51,7 +51,7 @@ def _common_voice_tables(folder: Path) -> dict[str, Path]:
     return {split: table for split in splits for name in patterns if (table := folder / name.format(split)).is_file()}
 
 
-def _clip(fields: Row, folder: Path, where: str) -> Clip:
+def listed_clip(fields: Row, folder: Path, where: str) -> Clip:
     audio = fields.get("audio")
     written = label(audio.get("path") if isinstance(audio, dict) else audio)
     if written is None:

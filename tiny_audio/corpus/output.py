@@ -10,11 +10,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tiny_audio.corpus.tally import Total, add_up
-from tiny_audio.data.shards import shard_path
+from tiny_audio.data.shards import SETTINGS, SUMMARY, shard_path
 from tiny_audio.errors import UserError
 from tiny_audio.files import atomic
 
-SETTINGS, SUMMARY, REJECTS, PROGRESS = "prepare.json", "summary.json", "rejects.jsonl", ".progress"
+REJECTS, PROGRESS = "rejects.jsonl", ".progress"
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,6 @@ class Summary:
     clips: int
     rejected: int
     first_rejects: list[dict[str, Any]]
-
-
-def is_unfinished(folder: Path) -> bool:
-    return (folder / SETTINGS).is_file() and not (folder / SUMMARY).is_file()
 
 
 class OutputFolder:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tiny_audio import hub
+from tiny_audio.columns import Columns, Row, read_utterance, require_columns
 from tiny_audio.corpus.clips import Clip, broken_clip, file_clip
-from tiny_audio.corpus.columns import Columns, Row, read_utterance, require_columns
+from tiny_audio.corpus.manifests import listed_clip
 from tiny_audio.errors import UserError
 
 
@@ -80,6 +81,7 @@ def _clip(fields: Row, folder: Path, row_name: str) -> Clip:
     utterance = read_utterance(fields, file.stem if file else row_name)
     if fields["text"] is None:
         return broken_clip(utterance, f"Row {row_name} has no transcript.")
-    if audio.get("bytes"):
-        return file_clip(utterance, audio["bytes"])
-    return file_clip(utterance, folder / file) if file else broken_clip(utterance, f"Row {row_name} has no audio.")
+    # A row that only names a file is a manifest's, and may give a span of it.
+    return (
+        file_clip(utterance, audio["bytes"]) if audio.get("bytes") else listed_clip(fields, folder, f"Row {row_name}")
+    )

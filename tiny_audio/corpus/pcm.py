@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tiny_audio.columns import Row, label, match_columns, read_utterance
 from tiny_audio.corpus.clips import MIXED_LANGUAGE, Clip
-from tiny_audio.corpus.columns import Row, label, match_columns, read_utterance
 from tiny_audio.corpus.tables import json_rows
 from tiny_audio.errors import UserError
 from tiny_audio.records import Frames, Utterance, Waveform

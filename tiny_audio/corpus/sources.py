@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tiny_audio.audio.find import is_audio, walk
+from tiny_audio.columns import SYNONYMS, Columns
 from tiny_audio.corpus import folders, manifests, parquet, pcm
 from tiny_audio.corpus.clips import Clip, broken_clip
-from tiny_audio.corpus.columns import SYNONYMS, Columns
 from tiny_audio.errors import UserError
 from tiny_audio.languages import canonical
 
@@ -54,7 +54,7 @@ class Source:
         kept, other_splits = False, set()
         for clip in self._read(local):
             found = clip.utterance
-            if self.split and found.split and not _within(found.split, self.split):
+            if self.split and found.split and not within_split(found.split, self.split):
                 other_splits.add(found.split)
                 continue
             kept = True
@@ -122,6 +122,8 @@ def open_source(
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise UserError(f"limit={limit} must be a number of clips, 1 or more, or null for all of them.")
     paths = tuple(_located(str(each)) for each in (path if isinstance(path, list | tuple) else [path]))
+    # Hydra reads split=2024 as a number.
+    name, split, files, language = (value and str(value) for value in (name, split, files, language))
     return Source(paths, name, split, files, language, dict(columns or {}), limit, seed)
 
 
@@ -151,7 +153,7 @@ def _is_dataset(path: Path) -> bool:
     return has_parquet and not pcm.is_packed(path) and not (path / "wav.scp").is_file()
 
 
-def _within(split: str, wanted: str) -> bool:
+def within_split(split: str, wanted: str) -> bool:
     """`train` takes in `train-clean-100` and `train.360`."""
     return re.match(rf"{re.escape(wanted)}($|[-._])", split, re.IGNORECASE) is not None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from tiny_audio.corpus.columns import Columns, Row, match_columns, require_columns
+from tiny_audio.columns import Columns, Row, match_columns, require_columns
 from tiny_audio.errors import UserError
 
 SEPARATORS = "\t,;|"

@@ -1,5 +1,8 @@
 """The LightningDataModule over shards."""
 
+import ctypes
+import signal
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +23,16 @@ from tiny_audio.errors import UserError
 from tiny_audio.records import Frames, Utterance, Waveform
 
 MAX_TEXT_SAMPLE = 50_000
+
+
+def _die_with_parent(_: int) -> None:
+    """After a kill, a worker with unread batches would wait on its pipe for ever."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+READ_AHEAD = {"num_workers": 1, "prefetch_factor": 16, "worker_init_fn": _die_with_parent}
 
 
 class Example(NamedTuple):
@@ -100,6 +113,13 @@ class Corpus:
             self.clean(text) for text in self.index.texts(self.training[:: len(self.training) // MAX_TEXT_SAMPLE + 1])
         ]
 
+    def characters(self) -> list[str]:
+        """Every character of the training text, however rare, as it is written once cleaned."""
+        found: set[str] = set()
+        for text in self.index.texts(self.training):
+            found.update(text)
+        return [self.clean(char) for char in found]
+
     def clip(self, frames: Frames, seed: Sequence[int] | None = None) -> Frames | Waveform:
         """Stored audio is decoded and, given a seed, augmented."""
         if frames.audio is None:
@@ -120,7 +140,8 @@ class ShardDataModule(LightningDataModule):
     def examples(self, rows: np.ndarray, reader: Reader) -> list[Example]:
         loaded = [reader[row] for row in rows]
         texts = [self.corpus.clean(utterance.text) for utterance, _ in loaded]
-        return [Example(*row, *target) for row, *target in zip(loaded, texts, self.tokenize(texts), strict=True)]
+        targets = zip(loaded, texts, self.tokenize(texts), strict=True)
+        return [Example(*row, text, tokens) for row, text, tokens in targets]
 
     def stream(self, first_step: int, rank: int, world_size: int, accumulate: int) -> Iterator[Batch]:
         """Every rank deals out the same steps, clip by clip, and keeps its own hands."""
@@ -150,7 +171,7 @@ class ShardDataModule(LightningDataModule):
         assert trainer is not None
         place = trainer.global_step, trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches
         # Beside a GPU, a process reads ahead. On a CPU it would only take cores from the model.
-        ahead = {} if trainer.strategy.root_device.type == "cpu" else {"num_workers": 1, "prefetch_factor": 16}
+        ahead = {} if trainer.strategy.root_device.type == "cpu" else READ_AHEAD
         return DataLoader(_Stream(self, place), batch_size=None, collate_fn=_unwrap, **ahead)  # type: ignore[arg-type]
 
     def val_dataloader(self) -> DataLoader:

@@ -1,6 +1,6 @@
 """What training keeps in memory about a corpus: a few numbers for each row."""
 
-from collections import Counter
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,8 @@ class Group:
 class ShardIndex:
     def __init__(self, locations: Sequence[str], validation_share: float) -> None:
         self.locations = list(locations)
-        files = {path.resolve(): n for n, location in enumerate(locations) for path in shards.find_shards(location)}
+        found = [(path, n) for n, location in enumerate(locations) for path in shards.find_shards(location)]
+        files = dict({path.resolve(): (path, n) for path, n in found}.values())
         self.spec = shards.read_spec(list(files))
         self.groups: list[Group] = []
         self.own_ids = True
@@ -72,6 +73,10 @@ class ShardIndex:
                     column = shards.read_columns(file, ["user_text"])["user_text"]
                 yield from column.take(wanted - firsts[path]).fill_null("").to_pylist()
 
+    def fingerprint(self) -> str:
+        """Changes when a row is added, removed or moved."""
+        return hashlib.sha256(self.keys.tobytes() + self.duration_s.tobytes()).hexdigest()[:16]
+
     def seen(self, rows: np.ndarray) -> Seen:
         keys = self.keys[rows]
         origins = keys["origins"][keys["origins"] != UNKNOWN]
@@ -80,11 +85,11 @@ class ShardIndex:
 
     def hours(self, rows: np.ndarray) -> dict[str, float]:
         """Hours in `rows` by language and, if there are several, by shard set."""
-        hours: Counter[str] = Counter()
+        hours: dict[str, float] = {}
         tables = [(self.language, list(self.languages))]
         if len(self.locations) > 1:
             tables.append((self.shard_set, [f"set{n}" for n in range(len(self.locations))]))
         for codes, names in tables:
             totals = np.bincount(codes[rows], self.duration_s[rows] / 3600, len(names))
-            hours.update(dict(zip(names, totals.tolist(), strict=True)))
+            hours |= zip(names, totals.tolist(), strict=True)
         return hours

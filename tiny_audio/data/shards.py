@@ -25,6 +25,8 @@ from tiny_audio.records import Frames, FrontendSpec, Utterance
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"tiny_audio"
+# `prepare` writes these beside its shards, when it starts and when it ends.
+SETTINGS, SUMMARY = "prepare.json", "summary.json"
 # A row group is the unit of reading, so its size bounds both memory and how finely shards can be shuffled.
 ROW_GROUP_BYTES = 2 << 20
 
@@ -91,11 +93,20 @@ def _record(utterance: Utterance, frames: Frames, spec: FrontendSpec) -> dict[st
     return record
 
 
-def find_shards(location: str | Path) -> list[Path]:
+def require_finished(folder: Path) -> None:
+    """Part of a corpus must not pass for all of it."""
+    for each in (folder, *folder.resolve().parents[:2]):
+        if (each / SETTINGS).is_file() and not (each / SUMMARY).is_file():
+            raise UserError(f"{each} is unfinished. Run the same `tiny-audio prepare` again to complete it.")
+
+
+def find_shards(location: str | Path, unfinished: bool = False) -> list[Path]:
     """The shards in a file, under a folder, or in a hub data set."""
     if (file := Path(location).expanduser()).is_file():
         return [file]
     folder = hub.fetch(str(location), ["data/*/*.parquet"], "dataset")
+    if not unfinished:
+        require_finished(folder)
     files = sorted(file for file in folder.rglob("*.parquet") if not file.name.startswith("."))
     if not files:
         raise UserError(f"{location} holds no Parquet shards. Make them with `tiny-audio prepare`.")

@@ -27,18 +27,21 @@ ENCODERS = {
 def build_frontend(
     kind: str,
     device: str = "auto",
+    precision: str = "auto",
     energy: bool = False,
     pitch: str | None = None,
     speaker_model: str | None = None,
     **settings: Any,
 ) -> Frontend:
     """The front end that a file in conf/frontend describes."""
-    return Frontend(_build_encoder(kind, device, settings), energy, pitch, speaker_model)
+    return Frontend(_build_encoder(kind, device, precision, settings), energy, pitch, speaker_model)
 
 
-def restore_frontend(spec: FrontendSpec, device: str = "auto") -> Frontend:
+def restore_frontend(spec: FrontendSpec, device: str = "auto", precision: str = "auto") -> Frontend:
     """The front end behind an export or shards, with only the streams that `spec` names."""
-    frontend = Frontend(_build_encoder(spec.kind, device, spec.settings), spec.energy, spec.pitch, spec.speaker_model)
+    frontend = Frontend(
+        _build_encoder(spec.kind, device, precision, spec.settings), spec.energy, spec.pitch, spec.speaker_model
+    )
     spec.require_same(frontend.spec, f"What {spec.settings['model']} now yields")
     return frontend
 
@@ -48,15 +51,17 @@ def code_vectors(spec: FrontendSpec) -> np.ndarray | None:
     return _encoder_class(spec.kind).code_vectors(spec)
 
 
-def _build_encoder(kind: str, device: str, settings: dict[str, Any]) -> Encoder:
+def _build_encoder(kind: str, device: str, precision: str, settings: dict[str, Any]) -> Encoder:
     encoder_class = _encoder_class(kind)
     signature = inspect.signature(encoder_class)
+    # Tokenizers take none: they always compute in fp32, since rounding would change ids.
+    hardware = {"precision": precision} if "precision" in signature.parameters else {}
     try:
-        arguments = signature.bind(device, **settings)
+        arguments = signature.bind(device, **settings, **hardware)
     except TypeError as error:
         names = ", ".join(list(signature.parameters)[1:])
         raise UserError(f"The {kind} front end's settings are {names}: {error}.") from None
-    return encoder_class(*arguments.args)
+    return encoder_class(*arguments.args, **hardware)
 
 
 def _encoder_class(kind: str) -> type[Encoder]:

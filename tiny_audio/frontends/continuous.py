@@ -19,9 +19,9 @@ class ContinuousEncoder(Encoder):
     hop = 320
     """Samples to a frame."""
 
-    def __init__(self, device: str, model: str) -> None:
+    def __init__(self, device: str, model: str, *, precision: str) -> None:
         self.device = pick_device(device)
-        self.dtype = pick_dtype(self.device)
+        self.dtype = pick_dtype(self.device, precision)
         with checkpoint(model, self.kind) as folder:
             self.model = self.load(folder).to(self.device)
         rate_hz, width = self.sample_rate / self.hop, self.model.config.hidden_size

@@ -10,14 +10,13 @@ from tiny_audio.frontends.spectra import whisper_log_mel
 from tiny_audio.hardware import pick_device
 from tiny_audio.records import FrontendSpec
 
-COSYVOICE2 = "FunAudioLLM/CosyVoice2-0.5B"
 NUM_LEVELS, NUM_DIGITS = 3, 8
 
 
-def s3_spec(speaker: bool) -> FrontendSpec:
+def s3_spec(model: str, speaker_model: str | None = None) -> FrontendSpec:
     """The front end of tokens that upstream's single-clip graph made, with or without CAM++ vectors."""
-    spec = _describe(COSYVOICE2, batch_graph=False)
-    return replace(spec, speaker_model=COSYVOICE2, speaker_dim=192) if speaker else spec
+    spec = _describe(model_name(model), batch_graph=False)
+    return replace(spec, speaker_model=model_name(speaker_model), speaker_dim=192) if speaker_model else spec
 
 
 class S3(Encoder):

@@ -53,6 +53,7 @@ class Decoder:
         if self.drafter is None and options.mode == "ctc":
             raise UserError("decoding.mode=ctc needs a CTC head, and this model has none. Use decoding.mode=greedy.")
         self.mode = options.mode if self.drafter else "greedy"
+        self.search = SearchOptions(options.beam, options.decoder_weight, options.char_bonus)
         self.mask_below = options.mask_below if self.mode == "search" else 0.0
 
     @torch.no_grad()
@@ -78,7 +79,7 @@ class Decoder:
         encoded, runaways = model.encode(clips), [False] * len(clips)
         probs = posteriors(encoded) if drafter and (word_times or self.mode != "greedy") else []
         if drafter and self.mode == "ctc":
-            texts = drafter(probs, self.options.beam)
+            texts = drafter(probs, self.search)
         elif drafter and self.mode == "search":
             texts = self._search(model.projector(encoded, self.mask_below), probs, drafter)
         else:
@@ -90,8 +91,7 @@ class Decoder:
     def _search(self, audio: Projected, clips: Sequence[np.ndarray], drafter: Drafter) -> list[str]:
         """It cannot loop: every token uses up some of the audio."""
         model, decoder, device = self.model, self.model.decoder, self.model.device
-        options = SearchOptions(self.options.beam, self.options.decoder_weight, self.options.char_bonus)
-        beams = [Beam(probs, drafter.speller, options) for probs in clips]
+        beams = [Beam(probs, drafter.speller, self.search) for probs in clips]
         head, columns = self._spellable
         memory = Memory(len(clips), device)
         states = model(audio, [[]] * len(clips), memory)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiny_audio.audio.decode import stream_audio
-from tiny_audio.corpus.sources import Source, open_source, seeded_key
+from tiny_audio.corpus.sources import Source, open_source, seeded_key, within_split
 from tiny_audio.data import shards, split
 from tiny_audio.errors import UserError
 from tiny_audio.inference.chunking import Recording
@@ -62,7 +62,7 @@ def _from_shards(source: Source, held_out: bool) -> EvalSet:
     if source.language:
         rows = [row for row in rows if canonical(row[1].language) == canonical(source.language)]
     if source.split:
-        rows = [row for row in rows if row[1].split == source.split]
+        rows = [row for row in rows if within_split(row[1].split or "", source.split)]
     if not rows:
         raise UserError(f"No rows of {source.paths[0]} have language={source.language} and split={source.split}.")
 

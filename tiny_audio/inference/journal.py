@@ -30,7 +30,7 @@ class Journal:
 
     def claim(self) -> None:
         """Refuse a folder that holds any other run's work. Hold `lock`."""
-        path = self.folder / "settings.json"
+        path = self.folder / "evaluation-settings.json"
         names = ("progress", "hypotheses.jsonl", "report.json", "report.html")
         if not (held := [name for name in names if (self.folder / name).exists()]):
             write_rows(path, [self.settings])

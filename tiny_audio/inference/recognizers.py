@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tiny_audio import hub
 from tiny_audio.errors import UserError
 from tiny_audio.frontends import Frontend, restore_frontend
@@ -20,15 +18,16 @@ from tiny_audio.records import Frames, Hypothesis, Waveform
 
 
 class ExportRecognizer:
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, decoding: dict[str, Any]) -> None:
-        self.export, self.device = load_export(folder, device, dtype), device
+    def __init__(self, folder: Path, device: str, precision: str, decoding: dict[str, Any]) -> None:
+        self.device, self.precision, place = device, precision, pick_device(device)
+        self.export = load_export(folder, place, pick_dtype(place, precision))
         self.options = DecodeOptions(**{**self.export.decoding, **decoding})
         self.decoder = Decoder(self.export.model, self.options)
 
     @cached_property
     def frontend(self) -> Frontend:
         """Loaded on first use: shards need none."""
-        return restore_frontend(self.export.frontend, str(self.device))
+        return restore_frontend(self.export.frontend, self.device, self.precision)
 
     def recognize(
         self, clips: Sequence[Waveform | Frames], languages: Sequence[str | None], word_times: bool
@@ -67,10 +66,9 @@ def load_recognizer(
     known = [field.name for field in fields(DecodeOptions)]
     if unknown := overrides.keys() - set(known):
         raise UserError(f"{', '.join(sorted(unknown))} is not among the decoding options: {', '.join(known)}.")
-    place = pick_device(device)
-    dtype = pick_dtype(place, precision)
     if is_export(folder):
-        return ExportRecognizer(folder, place, dtype, overrides)
+        return ExportRecognizer(folder, device, precision, overrides)
     if overrides:
         raise UserError(f"Decoding options apply to exports, and this model is not one. Remove {', '.join(overrides)}.")
-    return PretrainedRecognizer(folder, place, dtype)
+    place = pick_device(device)
+    return PretrainedRecognizer(folder, place, pick_dtype(place, precision))

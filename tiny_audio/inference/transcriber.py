@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
@@ -181,9 +181,10 @@ def as_recording(audio: Audio, sample_rate: int | None = None) -> Recording:
     if isinstance(audio, bytes):
         return partial(stream_audio, audio)
     if isinstance(audio, str | os.PathLike):
-        path = Path(audio).expanduser()
+        path = Path(os.path.expanduser(audio))  # noqa: PTH111 (Path.expanduser raises on a name like ~draft.wav)
         # A pipe can be read only once, and a recording may be read twice.
-        return partial(stream_audio, path.read_bytes() if path.is_fifo() else path)
+        source = cache(lambda: path.read_bytes() if path.is_fifo() else path)
+        return lambda: stream_audio(source())
     if isinstance(audio, Waveform):
         audio = audio.samples, audio.sample_rate
     samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 else (audio, sample_rate)

@@ -14,6 +14,7 @@ from tiny_audio.records import FrontendSpec
 # Speech has about 15 characters a second and bursts of twice that; CTC needs an output for each.
 MIN_CTC_RATE_HZ = 37.5
 NEIGHBOURS = 16
+BYTE_DEVIATION = 256 / math.sqrt(12)
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Noise:
     """Length of a blanked span."""
     token: float = 0.0
     """Share of the codes that are swapped for a near neighbour in the codebook."""
-    gaussian: float = 0.0
-    """Standard deviation of noise on the standardised inputs."""
+    additive: float = 0.0
+    """Standard deviation of uniform noise on the standardised inputs."""
     tempo: float = 0.0
     """Features are stretched in time by up to this share either way."""
 
@@ -137,8 +138,8 @@ class Encoder(nn.Module):
                 streams.append(self.ids(content + offsets).flatten(2))
             content = self.code_vectors[content + offsets].flatten(2)
         content = (content.float() - self.mean).div_(self.deviation)
-        if noise.gaussian:
-            content.add_(torch.randn_like(content), alpha=noise.gaussian)
+        if noise.additive:
+            content.add_(_random_bytes(content), alpha=noise.additive / BYTE_DEVIATION)
         streams = [stream for stream in (content, *streams) if stream.shape[2]]
         return torch.cat(streams, dim=2) if len(streams) > 1 else streams[0]
 
@@ -150,6 +151,12 @@ def _stretch(frames: Tensor, lengths: np.ndarray, share: float) -> tuple[Tensor,
     return frames.index_select(1, send(sources, frames.device)), np.searchsorted(sources, lengths)
 
 
+def _random_bytes(like: Tensor) -> Tensor:
+    """Uniform int8. A CPU draws random numbers on one core, and dropout's would take a third of a training step."""
+    words = torch.empty(like.numel() // 8 + 1, dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    return words.view(torch.int8)[: like.numel()].view(like.shape)
+
+
 class ConvBlock(nn.Module):
     def __init__(self, width: int, kernel: int, dropout: float) -> None:
         super().__init__()
@@ -158,9 +165,13 @@ class ConvBlock(nn.Module):
         # A linear map of neighbouring states: a convolution that needs no transposes and no kernel for each length.
         self.mix = nn.Linear(kernel * width, width)
         self.output = nn.Linear(width, width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropped = round(256 * dropout)
 
     def forward(self, states: Tensor, valid: Tensor) -> Tensor:
         padded = F.pad(self.norm(states) * valid, (0, 0, self.kernel // 2, (self.kernel - 1) // 2))
         windows = torch.cat([padded[:, shift : shift + states.shape[1]] for shift in range(self.kernel)], dim=2)
-        return states + self.output(self.dropout(F.gelu(self.mix(windows))))
+        mixed = F.gelu(self.mix(windows))
+        if self.training and self.dropped:
+            kept = (_random_bytes(mixed) >= self.dropped - 128).to(mixed.dtype)
+            mixed = mixed * kept.mul_(256 / (256 - self.dropped))
+        return states + self.output(mixed)

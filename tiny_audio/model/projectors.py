@@ -1,7 +1,7 @@
 """Projectors: frames in, positions for the decoder's prompt out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,8 +36,8 @@ class Drafter(nn.Module):
         self.speller, self.options = speller, options
         self.register_buffer("prior", torch.zeros(vocab_size))
 
-    def forward(self, clips: Sequence[np.ndarray], beam: int | None = None) -> list[str]:
-        options, prior = replace(self.options, beam=beam or self.options.beam), self.prior.float().cpu().numpy()
+    def forward(self, clips: Sequence[np.ndarray], options: SearchOptions | None = None) -> list[str]:
+        options, prior = options or self.options, self.prior.float().cpu().numpy()
         return [search_with_prior(probs, self.speller, prior, options) for probs in clips]
 
 

@@ -14,6 +14,7 @@ from tiny_audio.model.spelling import SPACE, Speller
 
 # A token that leaves a word unfinished has more to pay. Ranking without this fills the beam with short fragments.
 UNFINISHED_WORD = 0.05
+TAIL_BYTES = 12
 # Rough prices, for ranking only: nats of CTC loss for each nat of doubt, and a language model's nats for each letter.
 DOUBT, NATS_PER_CHAR = 1.5, 1.8
 
@@ -55,6 +56,7 @@ class Beam:
         self.progress = np.cumsum([-costs.sum(), *costs], dtype=np.float64)
         self.scores = np.zeros(1)
         self.texts: list[tuple[int, ...]] = [()]
+        self.tails = [b""]
         self.best: tuple[int, ...] = ()
         self.best_score = -np.inf
 
@@ -77,7 +79,14 @@ class Beam:
                 self.best, self.best_score = self.texts[parents[ended]], scores[ended]
         bar = max(ranks.max(initial=-np.inf) - options.margin, self.best_score - options.margin / 3)
         keep = np.flatnonzero((nodes >= 0) & (ranks > bar))
-        keep = keep[np.argsort(-ranks[keep], kind="stable")[: options.beam]]
+        # Of hypotheses that end alike at the same point, the best will nearly always stay ahead, so it alone goes on.
+        distinct: dict[tuple[bytes, int], int] = {}
+        for index in keep[np.argsort(-ranks[keep], kind="stable")]:
+            tail = (self.tails[parents[index]] + self.speller.pieces[tokens[index]])[-TAIL_BYTES:]
+            distinct.setdefault((tail, round(progress[index])), index)
+            if len(distinct) == options.beam:
+                break
+        keep, self.tails = np.array(list(distinct.values()), np.int64), [tail for tail, _ in distinct]
         if not len(keep) and self.best_score == -np.inf:  # The tokenizer cannot spell what comes next.
             self.best = self.texts[0]
         parents, self.scores = parents[keep], scores[keep]

@@ -46,6 +46,7 @@ def collate(clips: Sequence[Frames], spec: FrontendSpec, device: torch.device) -
             prosody[row, : len(clip), -2] = np.log(np.where(voiced, clip.f0, 150) / 150)
             prosody[row, : len(clip), -1] = voiced
         if spec.speaker_dim:
+            assert clip.speaker_vector is not None
             speaker[row] = clip.speaker_vector
     return Speech(lengths, *(send(array, device) for array in (content, prosody, speaker)))
 

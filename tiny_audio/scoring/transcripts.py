@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tiny_audio.columns import SYNONYMS, column_key
 from tiny_audio.errors import UserError
 
 HYPOTHESES = "hypotheses.jsonl"
@@ -23,11 +24,9 @@ Records = Iterator[tuple[int, dict[str, Any]]]
 _TEXTS = ("reference", "hypothesis", "text")
 _LABELS = ("id", "language", "speaker", "recording", "source", "error")
 _NUMBERS = ("duration_s", "decode_s", "runaways")
-_ALIASES = {
-    **dict.fromkeys(("utt_id", "uttid", "utt", "utterance_id"), "id"),
-    **dict.fromkeys(("transcript", "transcription", "sentence"), "text"),
-    **{"ref": "reference", "hyp": "hypothesis", "pred_text": "hypothesis", "duration": "duration_s"},
-}
+_ALIASES = {name: role for role, names in SYNONYMS.items() for name in names.split()}
+_ALIASES |= dict.fromkeys(SYNONYMS["duration"].split(), "duration_s")
+_ALIASES |= {"reference": "reference", "ref": "reference", "hyp": "hypothesis", "pred_text": "hypothesis"}
 _TRN = re.compile(r"(.*\s)?\(([^\s()]+)\)\s*")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -117,8 +116,7 @@ def _some(ids: list[str]) -> str:
 
 @lru_cache(maxsize=256)
 def _field_name(name: str) -> str:
-    name = name.strip().lower().replace(" ", "_").replace("-", "_")
-    return _ALIASES.get(name, name)
+    return _ALIASES.get(key := column_key(name), key)
 
 
 def _row(record: dict[str, Any]) -> Row:

@@ -33,13 +33,13 @@ def check_folder(folder: Path, config: Mapping[str, Any]) -> None:
         raise UserError(f"{folder} is not empty. Choose another output_dir{remedy}.")
     earlier, now = _flat(yaml.safe_load((folder / CONFIG).read_bytes())), _flat(config)
     for key, value in earlier.items():
-        if key.split(".")[0] not in INCIDENTAL and now.get(key) != value:
+        if (key.split(".")[0] not in INCIDENTAL or key == "trainer.max_steps") and now.get(key) != value:
             raise UserError(f"{folder} was started with {key}={value}, not {now.get(key)}. Resume with its settings.")
 
 
 @contextmanager
-def claim_folder(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
-    """Keep other runs out, and record the resolved config."""
+def claim_folder(folder: Path, config: Mapping[str, Any], shards: str) -> Iterator[None]:
+    """Keep other runs out, and record the resolved config and the fingerprint of the `shards`."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -47,6 +47,10 @@ def claim_folder(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
         raise UserError(f"Another run is writing to {folder}. Wait for it, or choose another output_dir.") from None
     with lock:
         check_folder(folder, config)
+        if (stored := folder / ".shards").exists() and (folder / CONFIG).exists() and stored.read_text() != shards:
+            raise UserError(f"The shards have changed since {folder} was started. Restore them, or start a new run.")
+        with atomic(stored) as scratch:
+            scratch.write_text(shards)
         with atomic(folder / CONFIG) as scratch:
             scratch.write_text(yaml.safe_dump(dict(config), allow_unicode=True, sort_keys=False), encoding="utf-8")
         yield

@@ -1,5 +1,6 @@
 """The LightningModule: one stage's loss, optimiser and validation."""
 
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,15 +55,21 @@ class SpeechModule(LightningModule):
         self.parts = unfreeze(model, stage)
         self.learning = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
         self.strict_loading = False
+        # Noted now, because FSDP flattens every weight before the optimiser is built.
+        self.matrices = {parameter for parameter in self.parameters() if parameter.ndim > 1}
         self.latest: Validation | None = None
         self.first_bad_step = torch.tensor(torch.inf)
         model.projector.encoder.noise = stage.noise
         model.train()
 
+    def on_train_start(self) -> None:
+        if self.trainer.world_size > 1:  # Lightning's handler broadcasts, which can hang amid another collective.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     def configure_optimizers(self) -> Any:
         encoder = self.model.projector.encoder
         hidden = {*encoder.input.parameters(), *encoder.blocks.parameters()} if encoder.head else set()
-        return self.optimiser.build(self.parts, hidden, self.stage)
+        return self.optimiser.build(self.parts, self.matrices, hidden, self.stage)
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
         if isinstance(self.trainer.strategy, FSDPStrategy):
@@ -142,6 +149,10 @@ class SpeechModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         learned_weights(checkpoint)
+        # Lightning counts batches, not steps, and the accumulation may have changed, as after running out of memory.
+        for counts in (checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"][k] for k in ("total", "current")):
+            shift = checkpoint["global_step"] * self.trainer.accumulate_grad_batches - counts["processed"]
+            counts.update({name: count + shift for name, count in counts.items()})
 
 
 def learned_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -18,12 +18,18 @@ class Optimiser:
     clip_norm: float
     muon: bool
 
-    def build(self, parts: Mapping[str, list[nn.Parameter]], hidden: Set[nn.Parameter], stage: Stage) -> dict[str, Any]:
-        """Rates rise over the warm-up, then fall to zero in a straight line. Matrices in `hidden` may use Muon."""
+    def build(
+        self,
+        parts: Mapping[str, list[nn.Parameter]],
+        matrices: Set[nn.Parameter],
+        hidden: Set[nn.Parameter],
+        stage: Stage,
+    ) -> dict[str, Any]:
+        """Rates rise over the warm-up, then fall linearly to zero. Unsharded `hidden` matrices may use Muon."""
         groups: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
         for part, weights in parts.items():
             for weight in weights:
-                kind = part, weight.ndim != 1, self.muon and weight.ndim == 2 and weight in hidden
+                kind = part, weight in matrices, self.muon and weight.ndim == 2 and weight in hidden
                 groups.setdefault(kind, []).append(weight)
         settings = [
             {"params": weights, "lr": stage.lr[part], "weight_decay": stage.weight_decay * decays, "muon": muon}

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from tiny_audio import hub
 from tiny_audio.data.datamodule import Corpus, Reader
 from tiny_audio.errors import UserError
 from tiny_audio.fingerprints import Seen
@@ -30,19 +30,28 @@ class Origin:
     build: Callable[[], SpeechLM]
     """Makes the same model each time, in fp32 on the CPU."""
     has_ctc_head: bool
+    decoder_name: str | None
+    layer_names: set[str]
     seen: Seen | None = None
 
 
 def new_model(
-    decoder: Path, projector: dict[str, Any], instruction: str, corpus: Corpus, listen: Listener, seed: int
+    name: str, projector: dict[str, Any], instruction: str, corpus: Corpus, listen: Listener, seed: int
 ) -> Origin:
+    decoder = hub.fetch_model(name)
     spec, texts = corpus.index.spec, corpus.sample_texts()
     vectors = code_vectors(spec)
     features = _sample_features(corpus, listen) if spec.feature_dim else None
     first = Decoder.load(decoder, torch.float32)
     first.check_packing()
     prompt = build_prompt(first.tokenizer, first.lm, instruction)
-    blueprint = Blueprint(spec, projector, prompt, choose_alphabet(texts), 0 if vectors is None else vectors.shape[2])
+    blueprint = Blueprint(
+        spec,
+        projector,
+        prompt,
+        choose_alphabet([*texts, *corpus.characters()]),
+        0 if vectors is None else vectors.shape[2],
+    )
     torch.manual_seed(seed)
     model = SpeechLM(blueprint, first)
     model.projector.encoder.calibrate(vectors, features)
@@ -57,7 +66,7 @@ def new_model(
         again.projector.load_state_dict(weights)
         return again
 
-    return Origin(build, drafter is not None)
+    return Origin(build, drafter is not None, name, _layer_names(model))
 
 
 def from_export(location: str, corpus: Corpus) -> Origin:
@@ -70,7 +79,19 @@ def from_export(location: str, corpus: Corpus) -> Origin:
             f"The CTC head of {location} cannot write {''.join(sorted(set(text) - alphabet))[:40]!r}, which this "
             "text uses. Train without init, or with the data.text that it was trained with."
         )
-    return Origin(lambda: load_export(location, CPU, torch.float32).model, has_ctc_head, export.seen)
+    return Origin(
+        lambda: load_export(location, CPU, torch.float32).model,
+        has_ctc_head,
+        export.training.get("decoder"),
+        _layer_names(export.model),
+        export.seen,
+    )
+
+
+def _layer_names(model: SpeechLM) -> set[str]:
+    """What LoRA can adapt: the last part of the name of each layer with a matrix."""
+    weights = model.decoder.body.named_parameters()
+    return {name.split(".")[-2] for name, weight in weights if weight.ndim == 2 and "." in name}
 
 
 def _sample_features(corpus: Corpus, listen: Listener) -> np.ndarray:

@@ -6,6 +6,7 @@ run therefore starts every stage from exactly what an uninterrupted one does.
 
 import json
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,8 +16,10 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import environments
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy, Strategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch.distributed.fsdp import MixedPrecision
 
 from tiny_audio.data.datamodule import Corpus, ShardDataModule
 from tiny_audio.errors import UserError
@@ -25,6 +28,7 @@ from tiny_audio.inference.decoding import DecodeOptions
 from tiny_audio.model.export import Export, save_export
 from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import token_ids
+from tiny_audio.ranks import environment_rank
 from tiny_audio.training.checkpoints import BEST, LAST, AtomicCheckpointIO, Keeper
 from tiny_audio.training.module import Listener, SpeechModule, Validation, learned_weights
 from tiny_audio.training.optimiser import Optimiser
@@ -57,6 +61,9 @@ class Machine:
             raise UserError("trainer=fsdp needs GPUs. Use trainer=ddp for several CPU processes.")
         if self.strategy == "single" and (self.devices, self.num_nodes) != (1, 1):
             raise UserError("Several devices or nodes need trainer=ddp or trainer=fsdp.")
+        most = torch.cuda.device_count() if self.device.type == "cuda" else 1024
+        if self.devices != "auto" and self.devices not in range(1, most + 1):
+            raise UserError(f"trainer.devices={self.devices} must be auto, or a number from 1 to {most}.")
         for name in ("num_nodes", "accumulate", "checkpoint_every", "log_every"):
             if not getattr(self, name):
                 raise UserError(f"trainer.{name} must be above 0.")
@@ -65,8 +72,19 @@ class Machine:
         if self.strategy == "ddp":
             return DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
         if self.strategy == "fsdp":
-            return FSDPStrategy(auto_wrap_policy=model.decoder.layer_classes())
+            # Lightning's default would round the buffers too, among them the rotary frequencies.
+            types = MixedPrecision(param_dtype=self.dtype, reduce_dtype=torch.float32)
+            return FSDPStrategy(auto_wrap_policy=model.decoder.layer_classes(), mixed_precision=types)
         return "auto"
+
+
+def _cluster() -> environments.ClusterEnvironment:
+    """Lightning would take any batch job for an `srun`, and its requeueing knows nothing of stages."""
+    if environments.TorchElasticEnvironment.detect():
+        return environments.TorchElasticEnvironment()
+    if "SLURM_PROCID" in os.environ and environment_rank()[1] > 1:
+        return environments.SLURMEnvironment(auto_requeue=False)
+    return environments.LightningEnvironment()
 
 
 @dataclass(frozen=True)
@@ -81,6 +99,17 @@ class Run:
     decoding: DecodeOptions
     machine: Machine
     seed: int
+
+    def __post_init__(self) -> None:
+        """Refuse now what would otherwise fail only once an earlier stage had been trained."""
+        if self.decoding.mode == "ctc" and not self.origin.has_ctc_head:
+            raise UserError("decoding.mode=ctc needs a CTC head. Add projector.ctc_head=true.")
+        named = [] if self.lora.targets == "all-linear" else self.lora.targets
+        if not self.lora.rank or isinstance(named, str) or not set(named) <= self.origin.layer_names:
+            raise UserError(
+                f"lora.rank={self.lora.rank} must be above 0, and lora.targets={self.lora.targets} must be all-linear "
+                f"or a list of this decoder's layers: {', '.join(sorted(self.origin.layer_names))}."
+            )
 
     def fit(self, loggers: Sequence[Logger]) -> None:
         """Train the stages that have not finished."""
@@ -126,7 +155,7 @@ class Run:
             use_distributed_sampler=False,
             logger=list(loggers) or False,
             callbacks=[Progress(sum(earlier.steps for earlier in self.stages[:number]), machine.log_every), keeper],
-            plugins=[AtomicCheckpointIO()],
+            plugins=[AtomicCheckpointIO(), _cluster()],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
@@ -155,6 +184,7 @@ class Run:
         seen = index.seen(self.corpus.training)
         training = description | {
             "seed": self.seed,
+            "decoder": self.origin.decoder_name,
             "hours": round(float(index.duration_s[self.corpus.training].sum()) / 3600, 3),
             "languages": sorted(set(index.languages) - {"und"}),
             "validation": {"stage": stage.name} | {k: v for k, v in asdict(best).items() if k != "transcripts"},

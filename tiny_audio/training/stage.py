@@ -28,6 +28,8 @@ class Stage:
     def __post_init__(self) -> None:
         if not (self.batch_s and self.validate_every):
             raise UserError(f"stages.{self.name}.batch_s and validate_every must be above 0.")
+        if not (self.runs_decoder or self.ctc_weight):
+            raise UserError("stages.ctc.ctc_weight must be above 0. To skip the stage, set its steps to 0.")
 
     @property
     def runs_decoder(self) -> bool:
@@ -46,11 +48,8 @@ class Lora:
             return None
         from peft import LoraConfig, LoraModel
 
-        try:
-            config = LoraConfig(r=self.rank, lora_alpha=self.alpha or 2 * self.rank, target_modules=self.targets)
-            return LoraModel(model.decoder.body, config, "default")
-        except (ValueError, TypeError) as error:
-            raise UserError(f"lora.rank={self.rank} with lora.targets={self.targets} does not fit: {error}") from None
+        config = LoraConfig(r=self.rank, lora_alpha=self.alpha or 2 * self.rank, target_modules=self.targets)
+        return LoraModel(model.decoder.body, config, "default")
 
 
 def unfreeze(model: SpeechLM, stage: Stage) -> dict[str, list[nn.Parameter]]:

@@ -7,7 +7,7 @@ encoder:
   kernel: 3
   dropout: 0.0
   id_dim: 256  # of a learned embedding of each code, beside the front end's own vector for it
-draft:  # the CTC head's search without the decoder
+draft:  # the search that gives the ctc projector its draft
   beam: 4
   weight: 0.6
   bonus: 0.5

@@ -32,10 +32,10 @@ SYNONYMS = {
 
 def match_columns(names: Iterable[str], chosen: Columns) -> dict[str, str]:
     """The name that plays each role, whatever its case and spacing. Roles that none plays are left out."""
-    by_key = {_key(name): name for name in names}
+    by_key = {column_key(name): name for name in names}
     matched = {}
     for role, synonyms in SYNONYMS.items():
-        candidates = [_key(chosen[role] or "")] if role in chosen else synonyms.split()
+        candidates = [column_key(chosen[role] or "")] if role in chosen else synonyms.split()
         found = [by_key[candidate] for candidate in candidates if candidate and candidate in by_key]
         if found:
             matched[role] = found[0]
@@ -80,5 +80,5 @@ def seconds(value: object) -> float | None:
     return number if 0 <= number < math.inf else None
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
