@@ -22,3 +22,7 @@ stages:
 
 lora:
   targets: [q_proj, k_proj, v_proj, o_proj]
+
+decoding:
+  decoder_weight: 0.75
+  char_bonus: 0.8

@@ -41,7 +41,7 @@ def prepare(tmp_path, frontend):
 
 
 def rows(folder):
-    files = find_shards(folder)
+    files = find_shards(folder, unfinished=True)
     return [row for file in files for row in read_rows(file, read_spec(files))]
 
 

@@ -80,7 +80,7 @@ def test_several_presets_get_their_own_folders_and_baselines(tmp_path, capsys):
         ("data.path=other", "resampler is 'linear'"),
         ("model=shards", "not an export"),
         ("decoding.mode=fast", "mode=fast"),
-        ("data.lead_in_s=-1", "lead-in"),
+        ("data.lead_in_s=99", "lead-in"),
         ("baseline=absent", "absent"),
     ],
 )

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -19,6 +18,10 @@ NO_NOISE = [f"stages.{stage}.noise={{frame_mask:0,additive:0}}" for stage in ("c
 
 class Killed(BaseException):
     pass
+
+
+def die(*_):
+    raise Killed
 
 
 def assert_same_weights(one, other, **tolerance):
@@ -84,7 +87,7 @@ def test_a_run_resumes_with_other_accumulation_but_not_with_other_shards(toy, tm
     shards = toy_shards(tmp_path / "shards", toy_rows(100))
     plain = [f"data.path={shards}", *NO_NOISE, "projector.encoder.dropout=0", "stages.lora.steps=0", "resume=true"]
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(SpeechModule, "validation_step", Mock(side_effect=Killed))
+        patch.setattr(SpeechModule, "validation_step", die)
         train(toy, tmp_path / "cut", *plain)
     toy_shards(shards, toy_rows(99))
     with pytest.raises(SystemExit, match="shards have changed"):

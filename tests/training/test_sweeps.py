@@ -14,12 +14,20 @@ from tiny_audio.errors import UserError
 from tiny_audio.training.tracking import wandb_enabled
 
 
+@pytest.fixture(autouse=True)
+def fresh_wandb():
+    """W&B reads the environment once for each process."""
+    wandb.teardown()
+
+
 def records(run):
     """The text of the offline W&B logs in a run's folder, by W&B's id."""
     wandb.teardown()
     found = {}
     for file in run.glob("wandb/offline-run-*/*.wandb"):
-        found[file.stem] = found.get(file.stem, "") + file.read_bytes().decode("latin-1")
+        # Each 32 KiB block opens with a 7-byte header, which may fall in the middle of a string.
+        log = file.read_bytes().decode("latin-1")
+        found[file.stem] = found.get(file.stem, "") + "".join(log[i + 7 : i + 32768] for i in range(0, len(log), 32768))
     return found
 
 

@@ -64,7 +64,7 @@ class Beam:
         """Candidate continuations, as indices into `texts` and tokens."""
         floor = np.exp(-self.options.margin - 3)
         self.found = prefix.next_tokens(self.probs, self.masses, self.marks, self.speller.trie, floor, self.progress)
-        self.parents, self.nodes = self.found[:, :2].T.astype(np.int64)
+        self.parents, self.nodes, self.lengths = self.found[:, [0, 1, 3]].T.astype(np.int64)
         self.tokens = np.where(self.nodes < 0, self.speller.end_token, self.speller.trie.token[self.nodes])
         return self.parents, self.tokens
 
@@ -100,5 +100,7 @@ def search_with_prior(probs: np.ndarray, speller: Speller, prior: np.ndarray, op
     """The CTC head's best text without the decoder."""
     beam = Beam(probs, speller, options)
     while beam.texts:
-        beam.advance(prior[beam.propose()[1]])
+        tokens = beam.propose()[1]
+        # Frequencies cannot know that a letter's first bytes are predictable, and would drop letters to save them.
+        beam.advance(prior[tokens] * ((beam.lengths > 0) | (tokens == speller.end_token)))
     return speller.text(beam.best)
