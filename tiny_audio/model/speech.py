@@ -35,7 +35,7 @@ def collate(clips: Sequence[Frames], spec: FrontendSpec, device: torch.device) -
     prosody = np.zeros((*shape, prosody_dim(spec)), np.float32)
     speaker = np.zeros((len(clips), spec.speaker_dim), np.float32)
     for row, clip in enumerate(clips):
-        content[row, : len(clip)] = clip.features if spec.feature_dim else clip.codes
+        content[row, : len(clip)] = np.asarray(clip.features if spec.feature_dim else clip.codes)
         if spec.energy:
             assert clip.energy is not None
             # Relative to the clip's peak, so that gain does not matter; floored, so that digital silence is no outlier.
