@@ -83,6 +83,11 @@ def test_a_gated_model_names_the_remedy(server, tmp_path):
         main(["train", "experiment=gemma3", "decoder.name=lab/gated", f"output_dir={tmp_path / 'run'}"])
 
 
+def test_an_absent_data_set_is_reported_before_any_model_is_loaded(server, tmp_path):
+    with pytest.raises(SystemExit, match="Cannot get MLCommons/peoples_speech"):
+        main(["evaluate", "data=peoples", "model=/no/such/model", f"output_dir={tmp_path / 'run'}"])
+
+
 def test_a_missing_repository_and_an_unreachable_hub_are_told_apart(server):
     with pytest.raises(UserError, match="does not have it"):
         hub.fetch_model("lab/absent")

@@ -8,6 +8,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from tiny_audio import hub
 from tiny_audio.audio.decode import stream_audio
 from tiny_audio.corpus.sources import Source, open_source, seeded_key, within_split
 from tiny_audio.data import shards, split
@@ -42,6 +43,9 @@ def open_evalset(held_out: bool = False, **source_settings: Any) -> EvalSet:
     if held_out or _holds_shards(source):
         return _from_shards(source, held_out)
     if source.streamed:
+        for path in source.paths:  # Before a model is loaded.
+            if not Path(path).exists():
+                hub.reachable(path, "dataset")
         return EvalSet(lambda: ((clip.utterance, clip.stream) for clip in source), None, source.limit)
     clips = list(source)
     examples: list[Example] = [(clip.utterance, clip.stream) for clip in clips]
