@@ -39,9 +39,14 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
+def fused_attention_pays(device: torch.device, dtype: torch.dtype) -> bool:
+    """A CPU's fused kernel does not use its bf16 instructions, so there plain products are 2 to 4 times as fast."""
+    return not (device.type == "cpu" and dtype == torch.bfloat16)
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it returns each to the system, and a CPU then faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
         ctypes.CDLL(None).mallopt(mmap_max, 0)

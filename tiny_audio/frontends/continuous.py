@@ -11,6 +11,7 @@ from torch import Tensor
 from tiny_audio.frontends.base import Encoder, model_name
 from tiny_audio.frontends.pretrained import checkpoint
 from tiny_audio.hardware import pick_device, pick_dtype
+from tiny_audio.onednn import pack_layers
 from tiny_audio.records import FrontendSpec
 
 
@@ -24,6 +25,7 @@ class ContinuousEncoder(Encoder):
         self.dtype = pick_dtype(self.device, precision)
         with checkpoint(model, self.kind) as folder:
             self.model = self.load(folder).to(self.device)
+        pack_layers(self.model)
         rate_hz, width = self.sample_rate / self.hop, self.model.config.hidden_size
         self.spec = FrontendSpec(self.kind, {"model": model_name(model)}, rate_hz, feature_dim=width)
 

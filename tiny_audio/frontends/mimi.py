@@ -10,6 +10,7 @@ from tiny_audio.frontends.base import Encoder, model_name
 from tiny_audio.frontends.pretrained import checkpoint, load_config, load_weights
 from tiny_audio.frontends.seanet import Seanet
 from tiny_audio.hardware import pick_device
+from tiny_audio.onednn import pack_layers
 from tiny_audio.records import FrontendSpec, Waveform
 
 # What `Seanet` takes for granted.
@@ -46,6 +47,8 @@ class Mimi(Encoder):
         self.seanet = Seanet(codec.encoder.encoder_seanet)
         self.transformer, self.downsample = codec.encoder.encoder_transformer, codec.encoder.downsample
         self.quantizer = codec.quantizer
+        pack_layers(self.seanet)
+        pack_layers(self.transformer)
         settings = {"model": model_name(model), "resampler": resampler, "num_codebooks": num_codebooks}
         self.spec = FrontendSpec("mimi", settings, config.frame_rate, num_codebooks, config.codebook_size)
 
@@ -57,9 +60,9 @@ class Mimi(Encoder):
 
     @torch.inference_mode()
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        hidden = self.seanet(torch.from_numpy(samples).to(self.device))
-        hidden = self.transformer(hidden[None], use_cache=False).last_hidden_state
-        with torch.backends.cudnn.flags(enabled=False):  # Its TF32 would move ids.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 would move ids.
+            hidden = self.seanet(torch.from_numpy(samples).to(self.device))
+            hidden = self.transformer(hidden[None], use_cache=False).last_hidden_state
             codes = self.quantizer.encode(self.downsample(hidden.mT), self.spec.num_codebooks)
         return codes[:, 0].T.contiguous().cpu().numpy()
 

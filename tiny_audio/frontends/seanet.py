@@ -1,8 +1,7 @@
 """Mimi's convolution stack, rearranged for speed. It computes what transformers' `MimiEncoder` does.
 
-As shipped, the stack spends most of its time moving activations through memory. Here time comes first, so each
-convolution is a few plain matrix products, and the layers at high rates run on tiles that stay in the cache.
-Matrix products also stay in fp32 on a GPU, where cuDNN's convolutions default to TF32.
+As shipped, the stack spends most of its time moving activations through memory. Here time comes first, which is the
+order that oneDNN computes in, and the layers at high rates run on tiles that stay in the cache.
 """
 
 import numba
@@ -33,48 +32,18 @@ class Seanet(nn.Module):
 
 
 class CausalConv(nn.Module):
-    """[T, in] -> [T, out]."""
+    """[T, in] -> [ceil(T / stride), out], as a picture one pixel high with its channels last."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, conv: nn.Conv1d) -> None:
         super().__init__()
-        self.taps, self.bias = nn.Buffer(weight.permute(2, 1, 0).contiguous()), bias
+        (size,), (self.stride,) = conv.kernel_size, conv.stride
+        shape = conv.in_channels, conv.out_channels, (1, size), (1, self.stride), (0, size - self.stride)
+        self.conv = nn.Conv2d(*shape, device="meta")
+        self.conv.weight, self.conv.bias = nn.Parameter(conv.weight[:, :, None], False), conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        num_taps, width, _ = self.taps.shape
-        if width == 1:
-            windows = F.pad(x[:, 0], (num_taps - 1, 0)).unfold(0, num_taps, 1)
-            return torch.addmm(self.bias, windows, self.taps[:, 0])
-        y = torch.addmm(self.bias, x, self.taps[-1])
-        for delay in range(1, num_taps):
-            y[delay:].addmm_(x[:-delay], self.taps[-1 - delay])
-        return y
-
-
-class Downsample(nn.Module):
-    """[T, in] -> [ceil(T / stride), out], with a kernel of two strides.
-
-    With each stride's inputs as one row, y[t] = x[t - 1] @ past + x[t] @ present. Two neighbouring outputs share
-    x[t] @ (past + present), so they take three products, not four (Winograd's F(2, 2)).
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        past, present = weight.permute(2, 1, 0).reshape(2, -1, len(bias))
-        self.taps, self.bias = nn.Buffer(torch.stack([past, present, past + present])), bias
-        self.stride = weight.shape[2] // 2
-
-    def forward(self, x: Tensor) -> Tensor:
-        (past, present, both), length = self.taps, -(-len(x) // self.stride)
-        if short := -len(x) % (2 * self.stride):
-            x = F.pad(x, (0, 0, 0, short))
-        even, odd = x.view(-1, 2, len(past)).unbind(1)
-        y = torch.addmm(self.bias, even, both)[:, None].repeat(1, 2, 1)
-        step = odd - even
-        y[:, 1].addmm_(step, present)
-        step[0] = -even[0]
-        torch.sub(odd[:-1], even[1:], out=step[1:])
-        y[:, 0].addmm_(step, past)
-        return y.flatten(0, 1)[:length]
+        y = self.conv(x[None, None].permute(0, 3, 1, 2))
+        return y[0, :, 0].T[: -(-len(x) // self.stride)].contiguous()
 
 
 class Elu(nn.Module):
@@ -110,6 +79,5 @@ def _convert(layer: nn.Module) -> nn.Module:
     if isinstance(layer, nn.ELU):
         return Elu()
     if isinstance(conv := getattr(layer, "conv", None), nn.Conv1d):
-        assert conv.bias is not None
-        return (CausalConv if conv.stride == (1,) else Downsample)(conv.weight, conv.bias)
+        return CausalConv(conv)
     return Residual(*map(_convert, layer.get_submodule("block").children()))

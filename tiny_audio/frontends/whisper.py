@@ -10,10 +10,16 @@ from torch import Tensor
 from tiny_audio.frontends.continuous import ContinuousEncoder
 from tiny_audio.frontends.pretrained import load_config, load_weights
 from tiny_audio.frontends.spectra import whisper_log_mel
+from tiny_audio.hardware import fused_attention_pays
 
 
 class WhisperFamily(ContinuousEncoder):
     longest_s = 30
+
+    def __init__(self, device: str, model: str, *, precision: str) -> None:
+        super().__init__(device, model, precision=precision)
+        if not fused_attention_pays(self.device, self.dtype):
+            self.model.set_attn_implementation("eager")
 
     def inputs(self, samples: np.ndarray) -> Tensor:
         # These models were trained on windows that end in silence, so a second of it follows the clip.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
 from tiny_audio.errors import UserError
 from tiny_audio.inference.greedy import greedy
@@ -116,14 +116,14 @@ class Decoder:
             live = [row for row in live if beams[row].texts]
 
     @cached_property
-    def _spellable(self) -> tuple[tuple[Tensor, Tensor | None], np.ndarray]:
+    def _spellable(self) -> tuple[nn.Module, np.ndarray]:
         """The output layer cut down to the tokens that a search can write, and each token's place in it."""
         assert self.drafter is not None
         speller, decoder = self.drafter.speller, self.model.decoder
         tokens = np.unique([speller.end_token, *speller.pieces])
         columns = np.zeros(decoder.vocab_size, np.int64)
         columns[tokens] = np.arange(len(tokens))
-        return decoder.head(send(tokens, self.model.device)), columns
+        return decoder.head_for(send(tokens, self.model.device)), columns
 
     def _words(self, text: str, probs: np.ndarray) -> tuple[Word, ...]:
         assert self.drafter is not None

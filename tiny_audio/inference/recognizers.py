@@ -14,6 +14,7 @@ from tiny_audio.hardware import pick_device, pick_dtype
 from tiny_audio.inference.decoding import DecodeOptions, Decoder
 from tiny_audio.inference.pretrained import PretrainedRecognizer
 from tiny_audio.model.export import is_export, load_export
+from tiny_audio.onednn import pack_layers
 from tiny_audio.records import Frames, Hypothesis, Waveform
 
 
@@ -21,6 +22,7 @@ class ExportRecognizer:
     def __init__(self, folder: Path, device: str, precision: str, decoding: dict[str, Any]) -> None:
         self.device, self.precision, place = device, precision, pick_device(device)
         self.export = load_export(folder, place, pick_dtype(place, precision))
+        pack_layers(self.export.model.decoder)
         self.options = DecodeOptions(**{**self.export.decoding, **decoding})
         self.decoder = Decoder(self.export.model, self.options)
 

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from tiny_audio.hardware import fused_attention_pays
 from tiny_audio.model.speech import send, within
 
 NAME = "tiny_audio"
@@ -145,7 +146,9 @@ def packed_attention(
     elif sliding_window is not None and sliding_window < query.shape[2]:
         steps = torch.arange(query.shape[2], device=query.device)
         distance = (steps[:, None] - steps)[None]
-    if distance is None:
+    if layout.distance is None and not dropout and not fused_attention_pays(query.device, query.dtype):
+        output = _plain_attention(query, key, value, scaling, sliding_window)
+    elif distance is None:
         output = F.scaled_dot_product_attention(query, key, value, None, dropout, True, scale=scaling, enable_gqa=True)
     else:
         visible = distance >= 0 if sliding_window is None else (distance >= 0) & (distance < sliding_window)
@@ -155,6 +158,16 @@ def packed_attention(
         output = F.scaled_dot_product_attention(grouped.flatten(2, 3), key, value, visible, dropout, scale=scaling)
         output = output.reshape(query.shape)
     return output.transpose(1, 2).flatten(0, 1).index_select(0, layout.outputs)[None], None
+
+
+def _plain_attention(query: Tensor, key: Tensor, value: Tensor, scaling: float | None, window: int | None) -> Tensor:
+    """Causal attention over [B, heads, Q, d] as two matrix products."""
+    size, width = query.shape[2:]
+    hidden = query.new_full((size, size), -torch.inf)
+    mask = hidden.triu(1) if window is None else hidden.triu(1) + hidden.tril(-window)
+    grouped = (query * (scaling or width**-0.5)).reshape(len(key), key.shape[1], -1, width)
+    scores = (grouped @ key.contiguous().mT).add_(mask.repeat(grouped.shape[2] // size, 1))
+    return (scores.softmax(-1) @ value.contiguous()).view(query.shape)
 
 
 AttentionInterface.register(NAME, packed_attention)

@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tiny_audio.errors import UserError
 from tiny_audio.model import attention
 from tiny_audio.model.attention import Layout
+from tiny_audio.model.norm import fuse_norms
+from tiny_audio.onednn import pack_layers
 
 # Logits that the loss holds at once. All of a batch's, over Gemma's 262,144 words, would take many gigabytes.
 MAX_LOGITS = 1 << 28
@@ -29,6 +31,7 @@ class Decoder(nn.Module):
         self.vocab_size = lm.get_output_embeddings().out_features
         self.width = lm.get_input_embeddings().embedding_dim
         self.body.set_attn_implementation(attention.NAME)
+        fuse_norms(self.body)
 
     @classmethod
     def load(cls, folder: Path, dtype: torch.dtype) -> "Decoder":
@@ -69,24 +72,30 @@ class Decoder(nn.Module):
             **extra,
         ).last_hidden_state[0]
 
-    def head(self, tokens: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """The output layer's weight and bias, for `tokens` or for the whole vocabulary."""
-        layer = self.lm.get_output_embeddings()
-        if tokens is None:
-            return layer.weight, layer.bias
-        return layer.weight[tokens], None if layer.bias is None else layer.bias[tokens]
+    @property
+    def head(self) -> Any:
+        return self.lm.get_output_embeddings()
 
-    def logits(self, states: Tensor, head: tuple[Tensor, Tensor | None] | None = None) -> Tensor:
-        logits = F.linear(states, *(head or self.head())).float()
+    def head_for(self, tokens: Tensor) -> nn.Module:
+        """A frozen copy of the output layer that scores only `tokens`."""
+        weight, bias = self.head.weight, self.head.bias
+        layer = nn.Linear(weight.shape[1], len(tokens), bias=False, device="meta")
+        layer.weight = nn.Parameter(weight[tokens], requires_grad=False)
+        if bias is not None:
+            layer.bias = nn.Parameter(bias[tokens], requires_grad=False)
+        pack_layers(layer)
+        return layer
+
+    def logits(self, states: Tensor, head: nn.Module | None = None) -> Tensor:
+        logits = (head or self.head)(states).float()
         if self.logit_scale != 1:
             logits = logits * self.logit_scale
         return logits if self.cap is None else torch.tanh(logits / self.cap) * self.cap
 
     def loss(self, states: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy, summed over [N] labels."""
-        weight, bias = self.head()
-        if self.cap is None and self.logit_scale == 1 and bias is None:
-            return ChunkedCrossEntropy.apply(states, weight, labels, torch.is_grad_enabled())
+        if self.cap is None and self.logit_scale == 1 and self.head.bias is None:
+            return ChunkedCrossEntropy.apply(states, self.head.weight, labels, torch.is_grad_enabled())
         return F.cross_entropy(self.logits(states), labels, reduction="sum")
 
     @torch.no_grad()

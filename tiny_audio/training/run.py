@@ -28,6 +28,7 @@ from tiny_audio.inference.decoding import DecodeOptions
 from tiny_audio.model.export import Export, save_export
 from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import token_ids
+from tiny_audio.onednn import pack_layers
 from tiny_audio.ranks import environment_rank
 from tiny_audio.training.checkpoints import BEST, LAST, AtomicCheckpointIO, Keeper
 from tiny_audio.training.module import Listener, SpeechModule, Validation, learned_weights
@@ -140,6 +141,8 @@ class Run:
         if machine.strategy != "fsdp":  # It flattens a layer's weights into one tensor of one type.
             for weight in model.decoder.parameters():
                 weight.data = weight.data if weight.requires_grad else weight.data.to(machine.dtype)
+        if machine.device.type == "cpu":
+            pack_layers(model.decoder)
         one_gpu = machine.strategy == "single" and machine.device.index is not None
         trainer = Trainer(
             accelerator=machine.device.type,

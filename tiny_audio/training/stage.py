@@ -56,7 +56,7 @@ def unfreeze(model: SpeechLM, stage: Stage) -> dict[str, list[nn.Parameter]]:
     """Let only the parts that `stage` gives a rate learn. Returns their parameters."""
     encoder, decoder = model.projector.encoder, model.decoder
     parts: dict[str, list[nn.Parameter]] = {}
-    text_layers = {*decoder.body.parameters(), *decoder.lm.get_output_embeddings().parameters()}
+    text_layers = {*decoder.body.parameters(), *decoder.head.parameters()}
     for name, parameter in model.named_parameters():
         if name.startswith("decoder."):
             part = "lora" if ".lora_" in name else "decoder" if parameter in text_layers else "unused"

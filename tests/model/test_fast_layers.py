@@ -1,0 +1,63 @@
+"""Each fast layer against the stock one that it replaces."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from mini_models import mini_decoder, mini_model, toy_frames
+from torch import nn
+
+from tiny_audio.model import attention
+from tiny_audio.model.norm import RMSNorm, fuse_norms
+from tiny_audio.onednn import pack_layers
+
+TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 2e-2}
+
+
+def assert_alike(fast, stock, inputs):
+    """In their outputs, and in the gradients by the inputs and by any weights that learn."""
+    results, direction = [], torch.randn_like(stock(inputs))
+    for layer in (fast, stock):
+        sources = [inputs.requires_grad_(), *(weight for weight in layer.parameters() if weight.requires_grad)]
+        results.append([output := layer(inputs), *torch.autograd.grad(output, sources, direction)])
+    for ours, theirs in zip(*results, strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - theirs).float().norm() <= TOLERANCE[inputs.dtype] * theirs.float().norm()
+    with torch.no_grad():
+        assert torch.equal(fast(inputs.detach()), results[0][0])
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])
+def test_fused_norms_equal_transformers_own(tmp_path, name, dtype):
+    stock = transformers.AutoModel.from_pretrained(mini_decoder(tmp_path, name), dtype=dtype)
+    nn.init.normal_(stock.norm.weight)
+    fuse_norms(fast := copy.deepcopy(stock))
+    assert isinstance(fast.norm, RMSNorm) and fast.state_dict().keys() == stock.state_dict().keys()
+    for size in (1e-4, 1, 1e3):
+        assert_alike(fast.norm, stock.norm, (torch.randn(3, 5, 32) * size).to(dtype).transpose(0, 1))
+
+
+@given(st.integers(0, 70), st.integers(8, 70), st.integers(8, 70), st.booleans(), st.sampled_from(list(TOLERANCE)))
+def test_packed_linear_layers_equal_torchs(rows, inputs, outputs, bias, dtype):
+    torch.manual_seed(0)
+    stock = nn.Linear(inputs, outputs, bias, dtype=dtype).requires_grad_(False)
+    pack_layers(fast := copy.deepcopy(stock))
+    assert_alike(fast, stock, torch.randn(rows, 2, inputs, dtype=dtype).transpose(0, 1))
+
+
+def test_a_layer_that_learns_is_not_packed():
+    pack_layers(layer := nn.Linear(8, 8))
+    assert type(layer) is nn.Linear
+
+
+@pytest.mark.parametrize("name", ["smollm2", "gemma3"])
+def test_attention_by_plain_products_equals_the_fused_kernel(tmp_path, name, monkeypatch):
+    model = mini_model(tmp_path, name, "mlp")
+    audio, texts = model.projector(model.encode([toy_frames("red fox runs"), toy_frames("owl")])), [[20, 21], [22]]
+    fused = model(audio, texts)
+    monkeypatch.setattr(attention, "fused_attention_pays", lambda *_: False)
+    torch.testing.assert_close(model(audio, texts), fused, atol=1e-4, rtol=1e-4)
