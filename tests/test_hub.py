@@ -25,21 +25,16 @@ class Hub(BaseHTTPRequestHandler):
         api = parts[0] == "api"
         owner, name, *rest = parts[2 if api else parts[0] == "datasets" :]
         repository, headers, body = self.server.root / name, {"X-Repo-Commit": COMMIT}, b"{}"
-        status = 404 if not repository.is_dir() else 401 if name == "gated" and not api else 200
+        absent = not repository.is_dir() or parts[-1] == self.server.lost
+        status = 404 if absent else 401 if name == "gated" and not api else 200
         if status == 401:
             headers["X-Error-Code"] = "GatedRepo"
         elif status == 200 and not api:
             body = repository.joinpath(*rest[2:]).read_bytes()
             headers["ETag"] = hashlib.sha1(body).hexdigest()
-        elif status == 200 and rest[:1] == ["tree"]:
-            files = [file for file in repository.rglob("*") if file.is_file()]
-            listed = [(str(f.relative_to(repository)), f.read_bytes()) for f in files]
-            entries = [
-                {"type": "file", "path": p, "size": len(b), "oid": hashlib.sha1(b).hexdigest()} for p, b in listed
-            ]
-            body = json.dumps(entries).encode()
         elif status == 200:
-            body = json.dumps({"id": f"{owner}/{name}", "sha": COMMIT}).encode()
+            files = [{"rfilename": str(f.relative_to(repository))} for f in sorted(repository.rglob("*.*"))]
+            body = json.dumps({"id": f"{owner}/{name}", "sha": COMMIT, "siblings": files}).encode()
         self.send_response(status)
         for header in (headers | {"Content-Length": str(len(body))}).items():
             self.send_header(*header)
@@ -56,6 +51,7 @@ class Hub(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, address = tmp_path / "hub", f"http://127.0.0.1:{server.server_port}"
+        server.lost = None
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -74,6 +70,15 @@ def test_shards_and_exports_load_by_hub_id_and_then_from_the_cache(server):
         assert [file.name for file in find_shards("lab/corpus")] == ["en-shard-00000.parquet", "en-shard-00001.parquet"]
         assert tiny_audio.load("lab/model", "cpu").recognizer.export.frontend == SPEC
         server.root /= "gone"
+
+
+def test_a_download_that_broke_off_is_not_taken_for_the_whole_corpus(server):
+    toy_shards(server.root / "corpus", toy_rows(60, language="en"))
+    server.lost = "en-shard-00001.parquet"
+    with pytest.raises(UserError, match="Cannot get lab/corpus"):
+        find_shards("lab/corpus")
+    server.lost = None
+    assert len(find_shards("lab/corpus")) == 2
 
 
 def test_a_gated_model_names_the_remedy(server, tmp_path):

@@ -3,7 +3,12 @@
 import logging
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 from tiny_audio.errors import UserError
 
@@ -17,23 +22,30 @@ def fetch(name: str, patterns: Sequence[str], repo_type: str = "model") -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     _require_hub_id(name)
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
 
     # The cache comes first: a start then needs no network, and a sweep's trials all get the same revision.
-    try:
-        cached = Path(
-            snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns), local_files_only=True)
-        )
-        if any(any(cached.glob(pattern)) for pattern in patterns[-1:]):
-            return cached
-    except errors.LocalEntryNotFoundError:
-        pass
-    reachable(name, repo_type)
+    unfinished = Path(constants.HF_HUB_CACHE, ".locks", "tiny_audio", quote(f"{repo_type}/{name}/{patterns[-1]}", ""))
+    with suppress(errors.LocalEntryNotFoundError):
+        folder = Path(snapshot_download(name, repo_type=repo_type, allow_patterns=[*patterns], local_files_only=True))
+        if any(folder.glob(patterns[-1])) and not unfinished.exists():
+            return folder
+    files = [file for file in reachable(name, repo_type) if any(fnmatch(file, pattern) for pattern in patterns)]
+    if not files:
+        raise UserError(f"{name} on the hub has no file like {' or '.join(patterns)}. Check the name.")
     logger.info("Downloading %s", name)
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
+    unfinished.touch()
+    # File by file, as transformers does: some mirrors lack the listing that a whole snapshot needs.
+    download = partial(hf_hub_download, name, repo_type=repo_type)
     try:
-        return Path(snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns)))
+        folder = Path(download(files[0])).parents[files[0].count("/")]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(partial(download, revision=folder.name), files[1:]))
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         raise _explain(name, error.__cause__ if isinstance(error, FileNotFoundError) else error) from None
+    unfinished.unlink(missing_ok=True)
+    return folder
 
 
 def fetch_model(name: str) -> Path:
@@ -41,15 +53,16 @@ def fetch_model(name: str) -> Path:
     return fetch(name, ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"])
 
 
-def reachable(name: str, repo_type: str = "model") -> None:
-    """Ask the hub once, with a time limit. Its client would retry for minutes."""
+def reachable(name: str, repo_type: str = "model") -> list[str]:
+    """The repository's files. Asks once, with a time limit: the hub's client would retry for minutes."""
     _require_hub_id(name)
     from huggingface_hub import HfApi
 
     try:
-        HfApi().repo_info(name, repo_type=repo_type, timeout=TIMEOUT_S)
+        found = HfApi().repo_info(name, repo_type=repo_type, timeout=TIMEOUT_S)
     except Exception as error:  # The client's transport errors share no base class with its own.
         raise _explain(name, error) from None
+    return [file.rfilename for file in found.siblings or []]
 
 
 def _require_hub_id(name: str) -> None:
