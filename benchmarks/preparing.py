@@ -29,10 +29,8 @@ def mimi(bench: Bench) -> tuple[Side, list[Side]]:
 
     @torch.no_grad()
     def baseline() -> Result:
-        model, rows = (
-            transformers.MimiModel.from_pretrained(hub.fetch_model(bench.checkpoint("mimi"))).to(bench.device),
-            [],
-        )
+        model = transformers.MimiModel.from_pretrained(hub.fetch_model(bench.checkpoint("mimi"))).to(bench.device)
+        rows = []
         for clip, _ in clips:
             wave = resample(clip.load(), 24_000)
             codes = model.encode(torch.from_numpy(wave.samples)[None, None].to(bench.device), num_quantizers=1)

@@ -7,6 +7,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where tests/test_device.py runs: cpu or cuda")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Real speech and reference outputs, kept beside the checkout."""

@@ -39,9 +39,14 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def fused_attention_pays(device: torch.device, dtype: torch.dtype) -> bool:
-    """A CPU's fused kernel does not use its bf16 instructions, so there plain products are 2 to 4 times as fast."""
-    return not (device.type == "cpu" and dtype == torch.bfloat16)
+def fused_attention_pays(device: torch.device, dtype: torch.dtype, backward: bool = False) -> bool:
+    """On a CPU in bf16, plain products are 2 to 4 times as fast, except for a forward pass with AMX."""
+    amx = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    return device.type != "cpu" or dtype != torch.bfloat16 or (amx and not backward)
+
+
+def has_varlen_attention(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def keep_freed_memory() -> None:

@@ -37,7 +37,7 @@ def test_whisper_equals_the_stock_model_on_a_full_window(tmp_path, duration_s, n
 def test_glm_asr_hears_the_clip_and_a_second_of_silence(tmp_path):
     settings, clip = mini_glm_asr(tmp_path), chirp(1.01)
     extractor = transformers.WhisperFeatureExtractor(feature_size=128)
-    mel = extractor(clip.samples, sampling_rate=16_000, max_length=101 * 320).input_features
+    mel = extractor(clip.samples, sampling_rate=16_000, max_length=128 * 320).input_features
     stock = transformers.GlmAsrForConditionalGeneration.from_pretrained(tmp_path).model.audio_tower
     assert_encodes(settings, clip, stock, mel, 51)
 

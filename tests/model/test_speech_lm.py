@@ -12,6 +12,7 @@ from tiny_audio.inference import greedy
 from tiny_audio.inference.decoding import DecodeOptions, Decoder
 from tiny_audio.model import attention
 from tiny_audio.model import decoder as decoder_module
+from tiny_audio.model.layout import Branch, Memory
 from tiny_audio.model.projectors import PROJECTORS
 from tiny_audio.model.spelling import token_ids
 from tiny_audio.records import Frames, FrontendSpec
@@ -69,17 +70,17 @@ def test_cached_greedy_decoding_takes_the_stock_argmax_at_every_step(tmp_path, n
 @torch.no_grad()
 def test_branches_of_a_tree_see_only_their_ancestors(tmp_path):
     model = mini_model(tmp_path, "gemma3", "mlp")
-    memory = attention.Memory(2, model.device)
+    memory = Memory(2, model.device)
     model(model.projector(model.encode(CLIPS[:2])), [[], []], memory)
     tips = (memory.used - 1).tolist()
     grown = [
-        attention.Branch(0, tips[0], [20, 21]),
-        attention.Branch(0, tips[0], [30]),
-        attention.Branch(1, tips[1], [40]),
+        Branch(0, tips[0], [20, 21]),
+        Branch(0, tips[0], [30]),
+        Branch(1, tips[1], [40]),
     ]
     layout, firsts = memory.grow(grown)
     model.decoder(torch.tensor([20, 21, 30, 40]), layout)
-    layout, _ = memory.grow([attention.Branch(0, firsts[1], [31]), attention.Branch(0, firsts[0], [22] * 70)])
+    layout, _ = memory.grow([Branch(0, firsts[1], [31]), Branch(0, firsts[0], [22] * 70)])
     logits = model.decoder.logits(model.decoder(torch.tensor([31] + [22] * 70), layout))
     torch.testing.assert_close(logits[0], stock_logits(model, CLIPS[0], [30, 31])[-1], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(logits[-1], stock_logits(model, CLIPS[0], [20] + [22] * 70)[-1], atol=1e-4, rtol=1e-4)

@@ -12,6 +12,9 @@ from tiny_audio.frontends.pretrained import load_config, load_weights
 from tiny_audio.frontends.spectra import whisper_log_mel
 from tiny_audio.hardware import fused_attention_pays
 
+# A CPU's kernels are compiled for each new length, which takes as long as running them.
+ROUND_FRAMES = 32
+
 
 class WhisperFamily(ContinuousEncoder):
     longest_s = 30
@@ -23,7 +26,8 @@ class WhisperFamily(ContinuousEncoder):
 
     def inputs(self, samples: np.ndarray) -> Tensor:
         # These models were trained on windows that end in silence, so a second of it follows the clip.
-        length = min(len(samples) + -len(samples) % self.hop + self.sample_rate, self.longest_s * self.sample_rate)
+        length = len(samples) + self.sample_rate
+        length = min(length + -length % (ROUND_FRAMES * self.hop), self.longest_s * self.sample_rate)
         return whisper_log_mel(np.pad(samples, (0, length - len(samples))), self.model.config.num_mel_bins)
 
 

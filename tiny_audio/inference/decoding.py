@@ -11,12 +11,13 @@ from torch import nn
 from tiny_audio.errors import UserError
 from tiny_audio.inference.greedy import greedy
 from tiny_audio.languages import strip_tags
-from tiny_audio.model.attention import Branch, Memory
+from tiny_audio.model.layout import Branch
 from tiny_audio.model.projectors import Drafter, Projected
 from tiny_audio.model.search import Beam, SearchOptions, align, posteriors
 from tiny_audio.model.speech import send
 from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import spell
+from tiny_audio.model.stepper import Stepper
 from tiny_audio.records import Frames, Hypothesis, Word
 
 MODES = ("search", "greedy", "ctc")
@@ -93,10 +94,10 @@ class Decoder:
         model, decoder, device = self.model, self.model.decoder, self.model.device
         beams = [Beam(probs, drafter.speller, self.search) for probs in clips]
         head, columns = self._spellable
-        memory = Memory(len(clips), device)
-        states = model(audio, [[]] * len(clips), memory)
+        stepper = Stepper(decoder, len(clips), device)
+        states = model(audio, [[]] * len(clips), stepper.memory)
         # The slot of each live hypothesis, in the order of `states`.
-        live, tips = list(range(len(clips))), (memory.used - 1).tolist()
+        live, tips = list(range(len(clips))), (stepper.memory.used - 1).tolist()
         while True:
             firsts = np.cumsum([0, *(len(beams[row].texts) for row in live)])[:-1]
             proposals = [beams[row].propose() for row in live]
@@ -111,8 +112,7 @@ class Decoder:
                     branches.append(Branch(row, tips[first + parent], text[-1:]))
             if not branches:
                 return [drafter.speller.text(beam.best) for beam in beams]
-            layout, tips = memory.grow(branches)
-            states = decoder(send(np.array([branch.tokens[0] for branch in branches]), device), layout)
+            states, tips = stepper.advance(branches)
             live = [row for row in live if beams[row].texts]
 
     @cached_property

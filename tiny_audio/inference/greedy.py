@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from tiny_audio.model.attention import Branch, Memory
+from tiny_audio.model.layout import Branch
 from tiny_audio.model.projectors import Projected
-from tiny_audio.model.speech import send
 from tiny_audio.model.speech_lm import SpeechLM
+from tiny_audio.model.stepper import Stepper
 
 # The length bound counts characters, since one Gujarati letter may take three tokens. Fast speech has 25 a second.
 CHARS_PER_S, SPARE_CHARS = 35, 24
@@ -40,9 +38,9 @@ def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> t
     drafts = audio.drafts or [[]] * len(durations_s)
     live = [Row(i, drafts[i], int(SPARE_CHARS + CHARS_PER_S * seconds)) for i, seconds in enumerate(durations_s)]
     texts, runaways = [""] * len(live), [False] * len(live)
-    memory, guesses = Memory(len(live), model.device), _guess(live)
-    states = model(audio, guesses, memory)
-    firsts = [used - len(guess) - 1 for used, guess in zip(memory.used.tolist(), guesses, strict=True)]
+    stepper, guesses = Stepper(decoder, len(live), model.device), _guess(live)
+    states = model(audio, guesses, stepper.memory)
+    firsts = [used - len(guess) - 1 for used, guess in zip(stepper.memory.used.tolist(), guesses, strict=True)]
     while True:
         choices = iter(decoder.logits(states).argmax(1).tolist())
         tips = {}
@@ -58,8 +56,7 @@ def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> t
             return texts, runaways
         guesses = _guess(live)
         branches = [Branch(r.index, tips[r.index], [r.tokens[-1], *g]) for r, g in zip(live, guesses, strict=True)]
-        layout, firsts = memory.grow(branches)
-        states = decoder(send(np.concatenate([branch.tokens for branch in branches]), model.device), layout)
+        states, firsts = stepper.advance(branches)
 
 
 def _guess(rows: Sequence[Row]) -> list[Sequence[int]]:

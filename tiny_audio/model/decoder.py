@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tiny_audio.errors import UserError
 from tiny_audio.model import attention
-from tiny_audio.model.attention import Layout
+from tiny_audio.model.layout import Layout, pack
 from tiny_audio.model.norm import fuse_norms
 from tiny_audio.onednn import pack_layers
 
@@ -103,7 +103,7 @@ class Decoder(nn.Module):
         """Refuse a model that packing would change, such as one whose layers mix tokens outside attention."""
         ids, device = torch.arange(10, 20, device=self.lm.device), self.lm.device
         try:
-            packed = self.logits(self(ids, attention.pack(2, np.array([4, 4]), device))[6:])
+            packed = self.logits(self(ids, pack(2, np.array([4, 4]), device))[6:])
             self.body.set_attn_implementation("eager")
             alone = self.lm(torch.cat([ids[:2], ids[6:]])[None], use_cache=False).logits[0, 2:].float()
             self.body.set_attn_implementation(attention.NAME)

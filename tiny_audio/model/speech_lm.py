@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from tiny_audio.errors import UserError
-from tiny_audio.model.attention import Memory, pack
 from tiny_audio.model.decoder import Decoder
 from tiny_audio.model.encoder import Encoded, Encoder
+from tiny_audio.model.layout import Memory, pack
 from tiny_audio.model.projectors import PROJECTORS, Drafter, Projected, Projector
 from tiny_audio.model.prompt import Prompt
 from tiny_audio.model.search import SearchOptions
@@ -67,7 +67,7 @@ class SpeechLM(nn.Module):
         embeddings, positions = self.decoder.embed(tokens), audio.positions * self.scale
         if audio.anchors is not None:
             positions = positions + self.decoder.embed(send(np.array(audio.anchors, np.int64), device))
-        embeddings = embeddings.masked_scatter(send(placeholders, device)[:, None], positions.to(embeddings.dtype))
+        embeddings = _MaskedScatter.apply(embeddings, placeholders, positions.to(embeddings.dtype))
         states = self.decoder(tokens, pack(len(prompt.opening), lengths, device, memory), embeddings)
         ends = len(prompt.opening) + lengths.cumsum()
         wanted = np.concatenate([np.arange(end - len(text) - 1, end) for end, text in zip(ends, texts, strict=True)])
@@ -77,6 +77,19 @@ class SpeechLM(nn.Module):
         """Cross-entropy summed over the texts' tokens and each text's end."""
         labels = np.array([token for text in texts for token in (*text, self.prompt.stops[0])], np.int64)
         return self.decoder.loss(self(audio, texts), send(labels, self.device))
+
+
+class _MaskedScatter(torch.autograd.Function):
+    """Of rows, by a mask on the host. torch's own gradient would wait for the GPU to count the mask."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, mask: np.ndarray, source: Tensor) -> Tensor:
+        ctx.places = send(np.flatnonzero(mask), rows.device)
+        return rows.masked_scatter(send(mask, rows.device)[:, None], source)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor]:  # type: ignore[override]
+        return grad.index_fill(0, ctx.places, 0), None, grad.index_select(0, ctx.places)
 
 
 def _build_projector(blueprint: Blueprint, decoder: Decoder) -> Projector:

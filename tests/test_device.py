@@ -1,0 +1,137 @@
+"""The GPU's paths against fp32 on the CPU: `pytest tests/test_device.py --device cuda`. Nothing is downloaded.
+
+On the CPU, plain stand-ins take the place of the two things that only CUDA has, its attention kernel and its graphs.
+"""
+
+import copy
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from mini_models import DECODERS, mini_decoder, mini_model, toy_frames, toy_rows, toy_shards, train_config
+from mini_runs import metrics, train
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tiny_audio.inference.decoding import DecodeOptions, Decoder
+from tiny_audio.inference.recognizers import load_recognizer
+from tiny_audio.model import attention, layout, stepper
+from tiny_audio.model.ctc_loss import ctc_loss, reference_ctc_loss
+from tiny_audio.training.optimiser import AdamWithMuon
+
+CLIPS = [toy_frames(text) for text in ("red fox runs green owl hill", "owl", "hill sleeps")]
+TEXTS = [[20, 21, 22], [23], [24, 25]]
+
+
+def varlen_by_rows(query, key, value, starts, _, longest, __, *, scale, window_size, enable_gqa):
+    rows = []
+    for start, stop in pairwise(starts.tolist()):
+        distance = torch.arange(stop - start)[:, None] - torch.arange(stop - start)
+        visible = (distance >= 0) & (distance <= (longest if window_size[0] < 0 else window_size[0]))
+        parts = (part[start:stop].transpose(0, 1) for part in (query, key, value))
+        rows.append(F.scaled_dot_product_attention(*parts, visible, scale=scale, enable_gqa=enable_gqa).transpose(0, 1))
+    return torch.cat(rows)
+
+
+@pytest.fixture
+def device(request):
+    return torch.device(request.config.getoption("--device"))
+
+
+class HostReads(TorchDispatchMode):
+    """Collects the operations that need a tensor's values on the host, which on a GPU means waiting for it."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name = operation.__name__.partition(".")[0]
+        by_mask = name.startswith("index") and isinstance(args[1], list)
+        if name in ("_local_scalar_dense", "nonzero", "masked_select", "masked_scatter_backward", "equal") or (
+            by_mask and any(index is not None and index.dtype == torch.bool for index in args[1])
+        ):
+            self.found.add(name)
+        return operation(*args, **kwargs or {})
+
+
+def loss_of(model):
+    return model.loss(model.projector(model.encode(CLIPS)), TEXTS)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_variable_length_attention_in_bf16_gives_the_fp32_gradient(tmp_path, name, device, monkeypatch):
+    def gradient(model):
+        return torch.cat([part.flatten() for part in torch.autograd.grad(loss_of(model), model.parameters())]).cpu()
+
+    model, calls = mini_model(tmp_path, name, "mlp").requires_grad_(True), []
+    expected, kernel = gradient(model), varlen_by_rows if device.type == "cpu" else attention.varlen_attn
+    monkeypatch.setattr(layout, "has_varlen_attention", lambda _: True)
+    monkeypatch.setattr(attention, "varlen_attn", lambda *a, **k: calls.append(1) or kernel(*a, **k))
+    with torch.autocast(device.type, torch.bfloat16):
+        found = gradient(model.to(device))
+    assert calls and (found - expected).norm() < 0.1 * expected.norm()
+
+
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])
+@pytest.mark.parametrize("mode", ["search", "greedy"])
+def test_replayed_steps_write_the_same_text(tmp_path, name, mode, device, monkeypatch):
+    model, options = mini_model(tmp_path, name), DecodeOptions(**train_config()["decoding"] | {"mode": mode})
+    expected, recorded, record, start = (
+        Decoder(model, options).decode(CLIPS),
+        [],
+        stepper.record,
+        stepper.Stepper.__init__,
+    )
+
+    def checked(step, inputs):
+        with HostReads() as reads:
+            step(*inputs)
+        recorded.append(reads.found)
+        return record(step, inputs) if device.type == "cuda" else step
+
+    def replaying(self, decoder, *more):
+        start(self, decoder, *more)
+        self.replays = stepper.recordable(decoder)
+
+    monkeypatch.setattr(stepper, "record", checked)
+    monkeypatch.setattr(stepper.Stepper, "__init__", replaying)
+    assert Decoder(copy.deepcopy(model).to(device), options).decode(CLIPS) == expected
+    assert recorded and not any(recorded)
+
+
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])
+def test_a_step_never_waits_for_the_device(tmp_path, name, device):
+    model = mini_model(tmp_path, name, "mlp").requires_grad_(True).to(device).train()
+    optimizer = AdamWithMuon(
+        [{"params": model.parameters(), "lr": 1e-3, "weight_decay": 0, "muon": False}], (0.9, 0.95)
+    )
+    with HostReads() as reads:
+        with torch.autocast(device.type, torch.bfloat16):
+            loss = loss_of(model)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+    assert not reads.found
+
+
+def test_the_ctc_loss_is_the_same_there(device):
+    torch.manual_seed(0)
+    log_probs, clips = torch.randn(2, 30, 6).log_softmax(2), (np.array([30, 9]), [np.array([1, 1, 4]), np.array([2])])
+    torch.testing.assert_close(ctc_loss(log_probs.to(device), *clips).cpu(), reference_ctc_loss(log_probs, *clips))
+
+
+def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device):
+    toy_shards(tmp_path / "shards", toy_rows(150))
+    mini_decoder(tmp_path / "decoder", "gemma3")
+    steps = [
+        "stages.ctc.steps=150",
+        "stages.ctc.validate_every=150",
+        "stages.full.steps=4",
+        "stages.ctc.lr.encoder=0.02",
+    ]
+    run = train(tmp_path, tmp_path / "run", f"trainer.device={device}", "trainer.precision=bf16", *steps, "wandb=false")
+    assert np.isfinite(list(metrics(run, "train/full_loss").values())).all()
+    recognizer = load_recognizer(run / "model", str(device), "bf16", decoder_weight=0.1)
+    assert recognizer.recognize([toy_frames("red fox runs")], [None], False)[0].text == "red fox runs"
