@@ -1,5 +1,7 @@
 """Timing two ways of doing the same work, in turn."""
 
+import ctypes
+import gc
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -30,6 +32,8 @@ def now() -> float:
 
 def measure(side: Side) -> tuple[float, int, dict[str, Any]]:
     """Work a second, the process's peak resident megabytes during the call (Linux), and the side's notes."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # What the other side freed is not this one's peak.
     Path("/proc/self/clear_refs").write_text("5")
     start = now()
     result = side()

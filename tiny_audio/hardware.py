@@ -2,11 +2,15 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from tiny_audio.errors import UserError
 from tiny_audio.ranks import local_rank
+
+MOST_LANES = 8  # Each holds one clip's activations.
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -47,6 +51,18 @@ def fused_attention_pays(device: torch.device, dtype: torch.dtype, backward: boo
 
 def has_varlen_attention(device: torch.device) -> bool:
     return device.type == "cuda" and torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+@contextmanager
+def lanes(device: torch.device) -> Iterator[int]:
+    """How many threads should run a model at once. A CPU's cores are faster on a clip each than all on one."""
+    cores = torch.get_num_threads()
+    count = min(cores, MOST_LANES) if device.type == "cpu" else 1
+    torch.set_num_threads(cores // count)
+    try:
+        yield count
+    finally:
+        torch.set_num_threads(cores)
 
 
 def keep_freed_memory() -> None:

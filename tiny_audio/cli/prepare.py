@@ -1,6 +1,8 @@
 """`tiny-audio prepare`: a speech corpus to shards."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 
 from tiny_audio.audio.augment import Augmenter
@@ -31,13 +33,13 @@ def prepare(settings: Config) -> None:
     rank, world_size = _place(settings)
     recipe = _recipe(settings)
     total = recipe.count()
-    content = _content(settings, recipe)
-    output = OutputFolder(config.output_dir(settings["output_dir"], "prepare"))
     decisive = {key: value for key, value in settings.items() if key not in RUN_KEYS}
-    with output.claim(decisive | {"source": recipe.source.paths, "frontend": asdict(content.spec)}, rank):
-        logger.info("Writing to %s. If this stops, run it again with output_dir=%s.", output.root, output.root)
-        preparation = Preparation(content, output, settings["shard_clips"], settings["workers"], rank, world_size)
-        summary = preparation.run(recipe, total)
+    with _content(settings, recipe) as content:
+        output = OutputFolder(config.output_dir(settings["output_dir"], "prepare"))
+        with output.claim(decisive | {"source": recipe.source.paths, "frontend": asdict(content.spec)}, rank):
+            logger.info("Writing to %s. If this stops, run it again with output_dir=%s.", output.root, output.root)
+            preparation = Preparation(content, output, settings["shard_clips"], settings["workers"], rank, world_size)
+            summary = preparation.run(recipe, total)
     if summary is None:
         logger.info("Rank %d of %d is done. The last rank to finish prints the summary.", rank, world_size)
     else:
@@ -87,20 +89,25 @@ def _recipe(settings: Config) -> Recipe:
     return recipe
 
 
-def _content(settings: Config, recipe: Recipe) -> Content:
+@contextmanager
+def _content(settings: Config, recipe: Recipe) -> Iterator[Content]:
     from tiny_audio.frontends import build_frontend
     from tiny_audio.frontends.s3 import s3_spec
+    from tiny_audio.hardware import lanes, pick_device
 
     chosen, folder = settings["frontend"], recipe.source.token_folder
     needs_audio = settings["store"] == "audio" or recipe.makes_audio or chosen.get("energy") or chosen.get("pitch")
     if chosen["kind"] == "s3" and folder and settings["reuse_tokens"] and not needs_audio:
         logger.info("Importing the tokens in %s; reuse_tokens=false tokenizes the audio instead.", folder)
         speaker_model = chosen.get("speaker_model") if pcm.has_speaker_vectors(folder) else None
-        return Content.tokens(s3_spec(chosen["model"], speaker_model))
+        yield Content.tokens(s3_spec(chosen["model"], speaker_model))
+        return
     frontend = build_frontend(device=settings["device"], precision=settings["precision"], **chosen)
     if settings["store"] == "audio":
-        return Content.audio(frontend.spec)
-    return Content.frames(frontend.spec, lambda waveform: frontend.encode([waveform])[0])
+        yield Content.audio(frontend.spec)
+        return
+    with lanes(pick_device(settings["device"])) as count:
+        yield Content.frames(frontend.spec, lambda waveform: frontend.encode([waveform])[0], count)
 
 
 def _report(summary: Summary, output: OutputFolder, max_reject_share: float) -> None:

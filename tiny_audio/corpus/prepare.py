@@ -2,10 +2,11 @@
 
 The corpus is cut into blocks of consecutive clips, and block N becomes shard N of each of its languages. Blocks are
 the unit of resuming and of sharing work between ranks, so the result depends on neither. Threads decode the next
-clips while the front end runs: FFmpeg, soxr and the models all release the GIL.
+clips while others run the front end: FFmpeg, soxr and the models all release the GIL.
 """
 
 import hashlib
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +25,7 @@ from tiny_audio.data.shards import Row, shard_path, write_shard
 from tiny_audio.errors import UserError
 from tiny_audio.records import Frames, FrontendSpec, Utterance, Waveform
 
-CLIPS_AHEAD_PER_WORKER = 4
+CLIPS_AHEAD_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,21 @@ class Content:
     """What shards hold of a clip."""
 
     spec: FrontendSpec
-    read: Callable[[Clip], tuple[float, Any]]
-    """A clip's duration and what is read of it. Runs on the decoding threads."""
-    encode: Callable[[Any], Frames] = lambda frames: frames
-    """From what was read to what is stored. Runs on the main thread, which has the model to itself."""
+    read: Callable[[Clip], tuple[float, Frames]]
+    """A clip's duration and what is stored of it. Runs on many threads."""
+    lanes: int = 0
+    """How many of them may be inside a model at once."""
 
     @classmethod
-    def frames(cls, spec: FrontendSpec, encode: Callable[[Waveform], Frames]) -> "Content":
-        def read(clip: Clip) -> tuple[float, Waveform]:
-            waveform = clip.load()
-            return waveform.duration_s, waveform
+    def frames(cls, spec: FrontendSpec, encode: Callable[[Waveform], Frames], lanes: int = 1) -> "Content":
+        free_lane = threading.Semaphore(lanes)
 
-        return cls(spec, read, encode)
+        def read(clip: Clip) -> tuple[float, Frames]:
+            waveform = clip.load()
+            with free_lane:
+                return waveform.duration_s, encode(waveform)
+
+        return cls(spec, read, lanes)
 
     @classmethod
     def audio(cls, spec: FrontendSpec) -> "Content":
@@ -72,7 +76,7 @@ class _Job:
     digest: str
     position: int
     utterance: Utterance
-    reading: Future[tuple[float, Any]]
+    reading: Future[tuple[float, Frames]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ class Preparation:
 
     def run(self, clips: Iterable[Clip], total: int | None) -> Summary | None:
         """Write this rank's blocks that are not yet there. The rank that finishes last gets the summary."""
-        pool, blocks = ThreadPoolExecutor(self.workers), 0
+        threads = self.workers + self.content.lanes
+        pool, blocks = ThreadPoolExecutor(threads), 0
 
         def jobs() -> Iterator[_Job]:
             nonlocal blocks
@@ -100,7 +105,7 @@ class Preparation:
 
         try:
             with tqdm(total=total, unit="clip", desc="prepare", disable=None) as progress:
-                started = _ahead(jobs(), CLIPS_AHEAD_PER_WORKER * self.workers)
+                started = _ahead(jobs(), CLIPS_AHEAD_PER_THREAD * threads)
                 for (block, digest), alike in groupby(started, lambda job: (job.block, job.digest)):
                     self._write_block(block, digest, alike, progress)
         finally:
@@ -137,8 +142,7 @@ class Preparation:
             for job in jobs:
                 progress.update()
                 try:
-                    duration_s, read = job.reading.result()
-                    frames = self.content.encode(read)
+                    duration_s, frames = job.reading.result()
                 except UserError as error:
                     rejects.append({"id": job.utterance.id, "reason": str(error), "position": job.position})
                     continue
