@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,24 @@ def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+def product_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Floating-point operations a second in the best of ten products of large square matrices."""
+    size, times = 8192 if device.type == "cuda" else 2048, []
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    for _ in range(10):
+        start = now()
+        torch.nn.functional.linear(matrix, matrix)
+        times.append(now() - start)
+    return 2 * size**3 / min(times)
+
+
+def flop_counter() -> FlopCounterMode:
+    def packed(shape: torch.Size, *_: Any, out_shape: torch.Size, **__: Any) -> int:
+        return 2 * shape[-1] * math.prod(out_shape)
+
+    return FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: packed})
 
 
 def measure(side: Side) -> tuple[float, int, dict[str, Any]]:

@@ -60,6 +60,10 @@ def demo_manifest(folder: Path, copies: int = 40) -> Path:
     return manifest
 
 
+def clips_in(audio_s: float) -> int:
+    return max(2, round(audio_s / 8))
+
+
 @dataclass(frozen=True)
 class Bench:
     manifest: Path
@@ -71,9 +75,9 @@ class Bench:
     audio_s: float
 
     def waveforms(self, audio_s: float | None = None) -> list[tuple[Clip, Waveform]]:
-        """Every clip with its sound, or a seeded sample of about `audio_s` seconds."""
-        limit = audio_s and max(2, round(audio_s / 8))
-        return [(clip, clip.load()) for clip in open_source(str(self.manifest), limit=limit)]
+        """Every clip of up to 30 s with its sound, or a seeded sample of about `audio_s` seconds."""
+        clips = ((clip, clip.load()) for clip in open_source(str(self.manifest), limit=audio_s and clips_in(audio_s)))
+        return [(clip, wave) for clip, wave in clips if wave.duration_s <= 30]
 
     def checkpoint(self, name: str) -> str:
         """A hub id, or a folder of random weights."""

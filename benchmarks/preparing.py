@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 from harness import Result, Side
-from material import Bench
+from material import Bench, clips_in
 
 from tiny_audio import hub
 from tiny_audio.audio.decode import resample
@@ -17,7 +17,7 @@ from tiny_audio.records import Frames
 
 
 def mimi(bench: Bench) -> tuple[Side, list[Side]]:
-    count = len(clips := bench.waveforms(2 * bench.audio_s))
+    count, clips = clips_in(2 * bench.audio_s), bench.waveforms(2 * bench.audio_s)
     audio_s, ours_made = sum(wave.duration_s for _, wave in clips), {}
 
     def ours() -> Result:

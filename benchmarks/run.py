@@ -63,6 +63,9 @@ def main() -> None:
     for name in options.only:
         with contextlib.redirect_stdout(sys.stderr):
             results[name] = result = compare(*PAIRS[name](bench), options.rounds)
+        if preparing := result["ours"].get("preparing"):
+            saved_s = 1 / result["baseline"]["median"] - 1 / result["ours"]["median"]
+            result["ours"]["epochs_to_pay_off"] = round(1 / preparing / saved_s, 2)
         lines = [f"{name}: {result['ratio']}x", *(f"  {side:<9}{result[side]}" for side in ("ours", "baseline"))]
         print("\n".join(lines), file=sys.stderr if options.json else sys.stdout, flush=True)
     if options.json:

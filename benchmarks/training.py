@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
-from harness import Result, Side, now
+from harness import Result, Side, flop_counter, now, product_rate
 from hydra import compose, initialize_config_dir
 from lightning.pytorch.loggers.logger import DummyLogger
 from material import Bench
@@ -36,26 +36,40 @@ class Enough(Exception):
 class Stopwatch(DummyLogger):
     """Reads the hours seen from the run's own log, and stops it before it validates."""
 
-    def __init__(self, audio_s: float) -> None:
+    def __init__(self, audio_s: float, clock: Callable[[], float]) -> None:
         super().__init__()
-        self.audio_s, self.marks = audio_s, []
+        self.audio_s, self.clock, self.marks = audio_s, clock, []
 
     def log_metrics(self, metrics: dict[str, float], step: int) -> None:
-        self.marks.append((3600 * sum(value for name, value in metrics.items() if name.startswith("hours/")), now()))
+        hours = sum(value for name, value in metrics.items() if name.startswith("hours/"))
+        self.marks.append((3600 * hours, self.clock()))
         if self.marks[-1][0] - self.marks[0][0] >= self.audio_s:
             raise Enough
 
 
-def ours(bench: Bench, overrides: Sequence[str], **notes: float) -> Result:
-    """The first step, which allocates the optimiser's state, is left out on both sides."""
+def our_steps(bench: Bench, overrides: Sequence[str], clock: Callable[[], float]) -> list[float]:
+    """Seconds of audio, and how far the clock moved. The first step, which allocates, is left out on both sides."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
         fixed = [f"trainer.device={bench.device}", "trainer.log_every=1", "stages.ctc.steps=0"]
         config = resolve(compose("train", [*overrides, *fixed]))
-    watch = Stopwatch(bench.audio_s)
+    watch = Stopwatch(bench.audio_s, clock)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Enough):
         build_run(config, Path(folder)).fit([watch])
-    work, seconds = np.subtract(watch.marks[-1], watch.marks[0]).tolist()
-    return Result(work, seconds, notes)
+    return np.subtract(watch.marks[-1], watch.marks[0]).tolist()
+
+
+def ours(bench: Bench, overrides: Sequence[str], **notes: float) -> Side:
+    """The steps' matrix products are counted in an untimed run, and set against the machine's best rate."""
+    with flop_counter() as counter:
+        flops = our_steps(bench, overrides, counter.get_total_flops)[1]
+    best = product_rate(bench.device, pick_dtype(bench.device))
+
+    def side() -> Result:
+        audio_s, seconds = our_steps(bench, overrides, now)
+        shares = {"machine_gflops": round(best / 1e9), "product_share": round(flops / seconds / best, 2)}
+        return Result(audio_s, seconds, notes | shares)
+
+    return side
 
 
 class Stock(torch.nn.Module):
@@ -155,7 +169,7 @@ def live(bench: Bench) -> tuple[Side, list[Side]]:
         model.lm.requires_grad_(False)
         return stock_steps(model, StockWhisper(whisper, bench.device), clips, batch_s, bench.audio_s)
 
-    return partial(ours, bench, settings, preparing=round(preparing, 1)), _sized(baseline, bench)
+    return ours(bench, settings, preparing=round(preparing, 1)), _sized(baseline, bench)
 
 
 def cached_gemma(bench: Bench) -> tuple[Side, list[Side]]:
@@ -173,7 +187,7 @@ def cached_gemma(bench: Bench) -> tuple[Side, list[Side]]:
 
     if bench.device.type == "cpu":  # The recipe's steps are sized for a GPU.
         settings.append("stages.full.batch_s=128")
-    return partial(ours, bench, settings), _sized(baseline, bench)
+    return ours(bench, settings), _sized(baseline, bench)
 
 
 def _sized(baseline: Callable[[float], Result], bench: Bench) -> list[Side]:

@@ -105,7 +105,7 @@ def test_replayed_steps_write_the_same_text(tmp_path, name, mode, device, monkey
 def test_a_step_never_waits_for_the_device(tmp_path, name, device):
     model = mini_model(tmp_path, name, "mlp").requires_grad_(True).to(device).train()
     optimizer = AdamWithMuon(
-        [{"params": model.parameters(), "lr": 1e-3, "weight_decay": 0, "muon": False}], (0.9, 0.95)
+        [{"params": model.parameters(), "lr": 1e-3, "weight_decay": 0, "muon": False}], (0.9, 0.95), torch.bfloat16
     )
     with HostReads() as reads:
         with torch.autocast(device.type, torch.bfloat16):

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -116,13 +117,20 @@ def find_shards(location: str | Path, unfinished: bool = False) -> list[Path]:
 @contextmanager
 def open_shard(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path) as file:
+        status = path.stat()
+        with pq.ParquetFile(path, metadata=_footer(path, status.st_size, status.st_ctime_ns)) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
         raise UserError(
             f"{path} is truncated or is not a Parquet shard ({str(error).splitlines()[0]}). "
             "Copy it again, or make it with `tiny-audio prepare`."
         ) from None
+
+
+@lru_cache(16)
+def _footer(path: Path, *_version: int) -> pq.FileMetaData:
+    """With hundreds of row groups, parsing it takes longer than reading one of them."""
+    return pq.read_metadata(path)
 
 
 def is_shard(path: Path) -> bool:

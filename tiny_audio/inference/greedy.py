@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tiny_audio.model.layout import Branch
 from tiny_audio.model.projectors import Projected
@@ -12,23 +13,31 @@ from tiny_audio.model.stepper import Stepper
 CHARS_PER_S, SPARE_CHARS = 35, 24
 MAX_TOKENS_PER_CHAR = 4
 # Draft tokens offered in a pass: in all, and at least for each clip. Those after a wrong one are wasted.
-GUESSES, MIN_GUESSES = 128, 8
+GUESSES, MIN_GUESSES = 32, 8
+# How far from its last place the draft is searched, after the decoder departs from it.
+REACH = 12
 
 
 @dataclass
 class Row:
     index: int
     draft: Sequence[int]
-    """The part that is still ahead."""
     max_chars: int
     tokens: list[int] = field(default_factory=list)
+    place: int = 0
+    """Where the draft is expected to go on."""
 
     def accept(self, guess: Sequence[int], choices: Sequence[int]) -> int:
         """Take the decoder's choices up to and including the first that was not guessed. Returns how many were."""
         right = next((i for i, token in enumerate(guess) if token != choices[i]), len(guess))
         self.tokens += choices[: right + 1]
-        ahead = self.draft[right:]
-        self.draft = ahead[ahead.index(choices[right]) + 1 :] if choices[right] in ahead[:4] else ahead[1:]
+        expected = self.place + right + 1
+
+        def fit(place: int) -> tuple[int, int]:
+            pairs = zip(reversed(self.tokens[-3:]), reversed(self.draft[:place]), strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))), -abs(place - expected)
+
+        self.place = max(range(max(expected - REACH, 0), min(expected + REACH, len(self.draft)) + 1), key=fit)
         return right
 
 
@@ -46,6 +55,7 @@ def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> t
         tips = {}
         for row, guess, first in zip(live, guesses, firsts, strict=True):
             tip = first + row.accept(guess, [next(choices) for _ in range(len(guess) + 1)])
+            stepper.memory.used[row.index] = tip + 1  # Frees the slots of wrong guesses.
             end = next((i for i, token in enumerate(row.tokens) if token in stops), None)
             text = decoder.tokenizer.backend_tokenizer.decode(row.tokens[:end])
             runaways[row.index] = len(text) > row.max_chars or len(row.tokens) > row.max_chars * MAX_TOKENS_PER_CHAR
@@ -60,4 +70,5 @@ def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> t
 
 
 def _guess(rows: Sequence[Row]) -> list[Sequence[int]]:
-    return [row.draft[: max(MIN_GUESSES, GUESSES // len(rows))] for row in rows]
+    count = max(MIN_GUESSES, GUESSES // (rows[-1].index + 1))  # Attention also spans the finished rows among them.
+    return [row.draft[row.place : row.place + count] for row in rows]

@@ -69,7 +69,8 @@ class SpeechModule(LightningModule):
     def configure_optimizers(self) -> Any:
         encoder = self.model.projector.encoder
         hidden = {*encoder.input.parameters(), *encoder.blocks.parameters()} if encoder.head else set()
-        return self.optimiser.build(self.parts, self.matrices, hidden, self.stage)
+        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+        return self.optimiser.build(self.parts, self.matrices, hidden, self.stage, dtype)
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
         if isinstance(self.trainer.strategy, FSDPStrategy):

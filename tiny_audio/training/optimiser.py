@@ -24,6 +24,7 @@ class Optimiser:
         matrices: Set[nn.Parameter],
         hidden: Set[nn.Parameter],
         stage: Stage,
+        dtype: torch.dtype,
     ) -> dict[str, Any]:
         """Rates rise over the warm-up, then fall linearly to zero. Unsharded `hidden` matrices may use Muon."""
         groups: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
@@ -35,7 +36,7 @@ class Optimiser:
             {"params": weights, "lr": stage.lr[part], "weight_decay": stage.weight_decay * decays, "muon": muon}
             for (part, decays, muon), weights in groups.items()
         ]
-        optimizer = AdamWithMuon(settings, betas=(self.betas[0], self.betas[1]))
+        optimizer = AdamWithMuon(settings, (self.betas[0], self.betas[1]), dtype)
         rising = max(1.0, self.warmup * stage.steps)
 
         def factor(step: int) -> float:
@@ -48,11 +49,12 @@ class Optimiser:
 class AdamWithMuon(torch.optim.Optimizer):
     """AdamW, except that groups marked `muon` step along their orthogonalised momentum.
 
-    torch's own Muon computes in bf16, which many CPUs only emulate, and would be a second optimiser for Lightning.
+    torch's own Muon always computes in bf16, which many CPUs only emulate, and would be a second optimiser for Lightning.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
+    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], dtype: torch.dtype) -> None:
         super().__init__(groups, {"betas": betas})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -80,9 +82,8 @@ class AdamWithMuon(torch.optim.Optimizer):
             momentum = self.state[weight].setdefault("mean", torch.zeros_like(weight)).lerp_(weight.grad, 0.05)
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             # Scaled to the usual size of an AdamW update, so that one rate serves both.
-            weight.sub_(
-                _orthogonalise(weight.grad.lerp(momentum, 0.95)), alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5
-            )
+            direction = _orthogonalise(weight.grad.lerp(momentum, 0.95).to(self.dtype))
+            weight.sub_(direction, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
