@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+
 
 @dataclass(frozen=True)
 class Result:
@@ -50,10 +52,18 @@ def flop_counter() -> FlopCounterMode:
     return FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: packed})
 
 
+def reset_allocator() -> None:
+    """Return what the other side freed, and set glibc, which our training tunes, to where its defaults settle."""
+    gc.collect()
+    libc = ctypes.CDLL(None)
+    for option, value in {M_TRIM_THRESHOLD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20, M_MMAP_MAX: 65_536}.items():
+        libc.mallopt(option, value)
+    libc.malloc_trim(0)
+
+
 def measure(side: Side) -> tuple[float, int, dict[str, Any]]:
     """Work a second, the process's peak resident megabytes during the call (Linux), and the side's notes."""
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # What the other side freed is not this one's peak.
+    reset_allocator()
     Path("/proc/self/clear_refs").write_text("5")
     start = now()
     result = side()
