@@ -28,6 +28,7 @@ def mimi(bench: Bench) -> tuple[Side, list[Side]]:
         return Result(audio_s)
 
     @torch.no_grad()
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     def baseline() -> Result:
         model = transformers.MimiModel.from_pretrained(hub.fetch_model(bench.checkpoint("mimi"))).to(bench.device)
         rows = []

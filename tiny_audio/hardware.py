@@ -15,6 +15,7 @@ MOST_LANES = 8  # Each holds one clip's activations.
 
 def pick_device(name: str = "auto") -> torch.device:
     """`auto` and `cuda` share out a machine's GPUs among its ranks."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and here few shapes recur.
     if name in ("auto", "cuda") and torch.cuda.is_available():
         return torch.device("cuda", local_rank() % torch.cuda.device_count())
     if name == "auto":

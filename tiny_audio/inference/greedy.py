@@ -12,8 +12,8 @@ from tiny_audio.model.stepper import Stepper
 # The length bound counts characters, since one Gujarati letter may take three tokens. Fast speech has 25 a second.
 CHARS_PER_S, SPARE_CHARS = 35, 24
 MAX_TOKENS_PER_CHAR = 4
-# Draft tokens offered in a pass: in all, and at least for each clip. Those after a wrong one are wasted.
-GUESSES, MIN_GUESSES = 32, 8
+# Tokens in a pass: in all, and at least for each clip. All but a clip's first are guesses, wasted after a wrong one.
+PASS_TOKENS, MIN_TOKENS = 32, 8
 # How far from its last place the draft is searched, after the decoder departs from it.
 REACH = 12
 
@@ -70,5 +70,5 @@ def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> t
 
 
 def _guess(rows: Sequence[Row]) -> list[Sequence[int]]:
-    count = max(MIN_GUESSES, GUESSES // (rows[-1].index + 1))  # Attention also spans the finished rows among them.
-    return [row.draft[row.place : row.place + count] for row in rows]
+    count = max(MIN_TOKENS, PASS_TOKENS // (rows[-1].index + 1))  # Attention spans the finished rows among them too.
+    return [row.draft[row.place : row.place + count - 1] for row in rows]

@@ -149,15 +149,19 @@ class SpeechModule(LightningModule):
         checkpoint["state_dict"] = {name: weights[name] for name in weights if name in self.learning}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        learned_weights(checkpoint)
+        _require_known_version(checkpoint)  # FSDP has by now taken the weights out.
         # Lightning counts batches, not steps, and the accumulation may have changed, as after running out of memory.
         for counts in (checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"][k] for k in ("total", "current")):
             shift = checkpoint["global_step"] * self.trainer.accumulate_grad_batches - counts["processed"]
             counts.update({name: count + shift for name, count in counts.items()})
 
 
-def learned_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
-    """A checkpoint's weights, by their names in the SpeechLM."""
+def _require_known_version(checkpoint: Mapping[str, Any]) -> None:
     if (version := checkpoint["tiny_audio_version"]) > CHECKPOINT_VERSION:
         raise UserError(f"The checkpoint's format is version {version}, newer than this release's. Upgrade tiny_audio.")
+
+
+def learned_weights(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    """A checkpoint's weights, by their names in the SpeechLM."""
+    _require_known_version(checkpoint)
     return {name.removeprefix("model."): weight for name, weight in checkpoint["state_dict"].items()}
