@@ -1,4 +1,4 @@
-# Shared by every command: Hydra itself writes no files and leaves logging alone.
+# Shared by every command: Hydra leaves logging alone, and writes only a sweep's settings, out of the way.
 defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -9,5 +9,5 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: outputs
+    dir: outputs/.hydra
     subdir: .

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from tiny_audio.errors import UserError
 
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 TIMEOUT_S = 10
 
 logger = logging.getLogger(__name__)
@@ -62,11 +63,11 @@ def reachable(name: str, repo_type: str = "model") -> list[str]:
         found = HfApi().repo_info(name, repo_type=repo_type, timeout=TIMEOUT_S)
     except Exception as error:  # The client's transport errors share no base class with its own.
         raise _explain(name, error) from None
-    return [file.rfilename for file in found.siblings or []]
+    return [file.rfilename for file in found.siblings or []]  # type: ignore[union-attr]
 
 
 def _require_hub_id(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII) or Path(name).parent.is_dir():
+    if not HUB_ID.fullmatch(name) or Path(name).parent.is_dir():
         raise UserError(f"{name} is not a folder, nor a hub id of the form owner/name.")
 
 

@@ -73,6 +73,27 @@ def test_without_a_card_the_file_names_give_config_and_split(tmp_path):
     ] * 2
     with pytest.raises(UserError, match=r"splits test, train\.100"):
         list(open_source(root, name="clean"))
+    with pytest.raises(UserError, match=r"no config 'all'\. Choose among clean, other"):
+        list(open_source(root, name="all", split="test"))
+
+
+def test_a_config_picks_its_part_of_an_original_release(tmp_path):
+    for subset, speaker in (("test-clean", 1), ("test-other", 2)):
+        (chapter := tmp_path / "books" / subset / str(speaker) / "7").mkdir(parents=True)
+        (chapter / f"{speaker}-7-0.flac").write_bytes(encode_audio(tone(1)))
+        (chapter / f"{speaker}-7.trans.txt").write_text(f"{speaker}-7-0 {subset}\n")
+    for language in ("en", "hi"):
+        (clips := tmp_path / "voices" / language / "clips").mkdir(parents=True)
+        (clips / "a.mp3").write_bytes(encode_audio(tone(1)))
+        (clips.parent / "test.tsv").write_text(f"client_id\tpath\tsentence\nc\ta.mp3\t{language}\n")
+
+    def texts(folder, name):
+        return [clip.utterance.text for clip in open_source(tmp_path / folder, name=name, split="test")]
+
+    assert texts("books", "other") == ["test-other"]
+    assert texts("voices", "hi") == ["hi"]
+    with pytest.raises(UserError, match="no language 'de'"):
+        texts("voices", "de")
 
 
 def test_a_truncated_file_is_a_plain_error(tmp_path):

@@ -144,6 +144,7 @@ def test_whole_speakers_are_held_out_whatever_the_order():
         ("Cafe\u0301 — ÜBER", False, "café über"),
         ("<en>Yes.</en> <hi>हाँ।</hi>", True, "<en>yes</en> <hi>हाँ</hi>"),
         ("<en>Yes.</en> <hi>हाँ।</hi>", False, "yes हाँ"),
+        ("The <UNK> dog", False, "the <unk> dog"),
     ],
 )
 def test_plain_text(text, tags, expected):

@@ -49,3 +49,15 @@ def test_bad_files_are_refused_by_name(tmp_path, content, message):
 def test_a_trn_line_without_an_id_is_refused(tmp_path):
     with pytest.raises(UserError, match="line 2 has no id"):
         read(tmp_path, "one (a)\ntwo\n", "hyp.trn")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"id": "a", "text": "right", "normalized_text": "wrong", "key": "b"}',
+        '{"key": "b", "utt_id": "a", "sentence": "wrong", "transcript": "right"}',
+        "ID\tkey\tText\tnormalized_text\na\tb\tright\twrong",
+    ],
+)
+def test_of_two_names_for_a_field_the_plainer_is_read(tmp_path, content):
+    assert [(key, row.text) for key, row in read(tmp_path, content).items()] == [("a", "right")]

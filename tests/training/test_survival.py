@@ -154,6 +154,10 @@ def test_a_bad_row_stops_training_and_is_named(toy, tmp_path):
         ("decoding.mode=sample", "not one of"),
         ("data.path=/no/such/shards", "not a folder"),
         ("decoder.name=/no/such/model", "not a folder"),
+        ("+trainer.max_epochs=3", "trainer.max_epochs is not a setting"),
+        ("+lr=0.1", "lr is not a setting"),
+        ("data.weights=3", "must list a positive weight"),
+        ("stages.ctc.steps=0", "would stay random"),
     ],
 )
 def test_bad_settings_fail_before_anything_is_written(toy, tmp_path, override, message):

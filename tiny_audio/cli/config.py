@@ -24,6 +24,8 @@ CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "co
 OUTPUTS = Path("outputs")
 
 Config = dict[str, Any]
+# These take further keys, which their readers check.
+OPEN_GROUPS = ("columns", "augment", "lr", "frontend")
 KINDS: dict[type, tuple[tuple[type, ...], str]] = {
     bool: ((bool,), "true or false"),
     int: ((int,), "a whole number, 0 or more"),
@@ -64,6 +66,8 @@ def resolve(config: DictConfig) -> Config:
 def _require_kinds(value: Any, default: Any, key: str = "") -> None:
     """Where a default is a switch or a number, so must its override be; and not negative, unless the default is."""
     if isinstance(default, dict) and isinstance(value, dict):
+        if (added := value.keys() - default.keys()) and not key.endswith(OPEN_GROUPS):
+            raise UserError(f"{f'{key}.{min(added)}'.lstrip('.')} is not a setting. `--cfg job` lists them all.")
         for name in default.keys() & value.keys():
             _require_kinds(value[name], default[name], f"{key}.{name}".lstrip("."))
     elif type(default) in KINDS:

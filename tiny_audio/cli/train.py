@@ -95,6 +95,8 @@ def build_run(config: Config, folder: Path) -> "Run":
         start = origin.new_model(decoder, config["projector"], config["prompt"], corpus, listen, config["seed"])
     if not (stages := [stage for stage in stages if stage.runs_decoder or start.has_ctc_head]):
         raise UserError("No stage has any steps for this model. Set stages.projector.steps, for one.")
+    if decoder and start.has_ctc_head and not any(stage.lr.get("encoder") for stage in stages):
+        raise UserError("No stage trains the CTC head, so it would stay random. Set stages.ctc.steps, or init=RUN.")
     optimiser, lora = Optimiser(**config["optim"]), Lora(**config["lora"])
     return Run(folder, start, corpus, listen, stages, optimiser, lora, decoding, machine, config["seed"])
 

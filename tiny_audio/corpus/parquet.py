@@ -53,7 +53,11 @@ def _local_files(path: Path, name: str | None, split: str | None) -> tuple[list[
     if path.is_file():
         return [path], _split_of(Path(path.name)) or split
     files = sorted(file.relative_to(path) for file in path.rglob("[!.]*.parquet"))
-    files = [file for file in files if name in file.parts] or files
+    configs = {part for file in files for part in file.parent.parts if part != "data" and not _split_of(Path(part))}
+    if named := [file for file in files if name in file.parts]:
+        files = named
+    elif name and configs and name not in path.parts:
+        raise UserError(f"{path} has no config {name!r}. Choose among {', '.join(sorted(configs))} with name=NAME.")
     splits = sorted({found for file in files if (found := _split_of(file))})
     if splits:
         split = _choose_split(split, splits, str(path))

@@ -13,9 +13,10 @@ from tiny_audio.columns import SYNONYMS, Columns
 from tiny_audio.corpus import folders, manifests, parquet, pcm
 from tiny_audio.corpus.clips import Clip, broken_clip
 from tiny_audio.errors import UserError
+from tiny_audio.hub import HUB_ID
 from tiny_audio.languages import canonical
 
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+LIBRISPEECH_CONFIGS = ("clean", "other")
 MANIFEST_SUFFIXES = manifests.JSON_SUFFIXES + manifests.TABLE_SUFFIXES
 
 
@@ -54,7 +55,7 @@ class Source:
         kept, other_splits = False, set()
         for clip in self._read(local):
             found = clip.utterance
-            if self.split and found.split and not within_split(found.split, self.split):
+            if found.split and not self._takes(found.split):
                 other_splits.add(found.split)
                 continue
             kept = True
@@ -67,9 +68,16 @@ class Source:
             )
             yield replace(clip, utterance=utterance)
         if other_splits and not kept:
-            raise UserError(f"{path} has no split {self.split!r}. Choose among {', '.join(sorted(other_splits))}.")
+            wanted = "-".join(filter(None, (self.split, self.name if self.name in LIBRISPEECH_CONFIGS else None)))
+            raise UserError(f"{path} has no split {wanted!r}. Choose among {', '.join(sorted(other_splits))}.")
         if not kept:
             raise UserError(f"Found no clips in {path}. docs/data.md lists the layouts that are read.")
+
+    def _takes(self, split: str) -> bool:
+        """LibriSpeech's folders name the config in the split, as in `test-other`."""
+        configs = set(split.split("-")[1:]).intersection(LIBRISPEECH_CONFIGS)
+        other_config = self.name in LIBRISPEECH_CONFIGS and configs - {self.name}
+        return not other_config and (not self.split or within_split(split, self.split))
 
     def _read(self, path: Path) -> Iterable[Clip]:
         folder = path if path.is_dir() else path.parent
@@ -92,7 +100,10 @@ class Source:
         languages = [entry for entry in entries if manifests.is_common_voice(entry)]
         listings = [entry for entry in entries if entry.suffix.lower() in (".jsonl", ".csv", ".tsv", ".parquet")]
         if languages:
-            return (clip for language in languages for clip in self._read(language))
+            if not (chosen := [entry for entry in languages if self.name in (None, entry.name)]):
+                held = ", ".join(entry.name for entry in languages)
+                raise UserError(f"{folder} has no language {self.name!r}. Choose among {held}.")
+            return (clip for language in chosen for clip in self._read(language))
         if folders.has_transcripts(folder) or not listings:
             return folders.read_folder(folder)
         if len(listings) > 1:

@@ -22,8 +22,9 @@ def repeats(index: ShardIndex, rows: np.ndarray, weights: Sequence[float] | None
     """
     if temperature <= 0:
         raise UserError(f"data.temperature={temperature} must be above 0.")
-    if weights is not None and (len(weights) != len(index.locations) or min(weights) < 0 or not sum(weights)):
-        raise UserError(f"data.weights={weights} must give a positive weight for each of the paths in data.path.")
+    numbers = isinstance(weights, Sequence) and all(isinstance(w, int | float) and w >= 0 for w in weights)
+    if weights is not None and not (numbers and len(weights) == len(index.locations) and any(weights)):
+        raise UserError(f"data.weights={weights} must list a positive weight for each of the paths in data.path.")
     seconds = np.zeros((len(index.locations), len(index.languages)))
     cells = index.shard_set[rows], index.language[rows]
     np.add.at(seconds, cells, index.duration_s[rows])

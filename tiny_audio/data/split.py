@@ -59,7 +59,7 @@ def assign_sides(keys: np.ndarray, share: float = DEFAULT_SHARE) -> np.ndarray:
     return sides
 
 
-def held_out(utterances: Sequence[Utterance], share: float = DEFAULT_SHARE) -> np.ndarray:
-    """[N] bool: the rows that a run on these utterances validates on."""
+def held_out(utterances: Sequence[Utterance]) -> np.ndarray:
+    """[N] bool: the rows that a run on these utterances validates on, at the default share."""
     columns = ([getattr(utterance, name) for utterance in utterances] for name in ("id", "speaker", "origins", "split"))
-    return assign_sides(split_keys(*columns), share) == VALIDATION
+    return assign_sides(split_keys(*columns), DEFAULT_SHARE) == VALIDATION

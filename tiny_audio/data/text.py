@@ -21,5 +21,5 @@ def training_text(text: str, style: str, keep_tags: bool) -> str:
     if style == "plain":
         parts = TAG.split(text.lower().replace("’", "'"))
         parts[::2] = (SILENT.sub(" ", part) for part in parts[::2])
-        text = regex.sub(r"\s+(?=</)|(?<=<[a-z]{2,3}>)\s+", "", "".join(parts))
+        text = regex.sub(r"\s+(?=</)|(?<=<([a-z]{2,3})>)\s+(?=.*</\1>)", "", "".join(parts))
     return " ".join(text.split())

@@ -26,7 +26,6 @@ BOOSTED_DBFS = -18.0
 @dataclass(frozen=True)
 class ChunkOptions:
     max_s: float = 18.0
-    """Training clips are at most 19 s, which leaves room for the lead-in."""
     min_s: float = 8.0
     frame_s: float = 0.1
     silence_rms: float = 1e-5

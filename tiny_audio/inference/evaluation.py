@@ -20,7 +20,7 @@ from tiny_audio.records import Utterance, Waveform
 from tiny_audio.scoring.comparison import ScoreOptions
 from tiny_audio.scoring.report import score_run
 from tiny_audio.scoring.tables import Report
-from tiny_audio.scoring.transcripts import read_transcripts
+from tiny_audio.scoring.transcripts import HYPOTHESES, read_transcripts
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Evaluation:
             not row["hypothesis"] and "skipped" in row and bool(row["reference"].strip()) for row in rows
         ):
             run["notes"].append(f"Clips with a reference in which no speech was found: {unheard}.")
-        write_rows(journal.folder / "hypotheses.jsonl", rows)
+        write_rows(journal.folder / HYPOTHESES, rows)
         run = {**run, "scoring": self._scoring()}
         report = score_run(journal.folder, baseline=self.baseline, run=run, **asdict(self.options))
         journal.discard_results()

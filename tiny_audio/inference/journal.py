@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from tiny_audio.errors import UserError
 from tiny_audio.files import atomic
+from tiny_audio.scoring.transcripts import HYPOTHESES
 
 Row = dict[str, Any]
 
@@ -31,7 +32,7 @@ class Journal:
     def claim(self) -> None:
         """Refuse a folder that holds any other run's work. Hold `lock`."""
         path = self.folder / "evaluation-settings.json"
-        names = ("progress", "hypotheses.jsonl", "report.json", "report.html")
+        names = ("progress", HYPOTHESES, "report.json", "report.html")
         if not (held := [name for name in names if (self.folder / name).exists()]):
             write_rows(path, [self.settings])
             return

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from tiny_audio.audio.decode import resample
 from tiny_audio.errors import UserError
@@ -31,7 +32,7 @@ class PretrainedRecognizer:
                 folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
             self.processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-        except (ValueError, ImportError) as error:
+        except (ValueError, ImportError, SafetensorError) as error:
             raise UserError(
                 f"{folder} is no recogniser that loads here: {str(error).strip().splitlines()[0]}"
             ) from None

@@ -58,11 +58,11 @@ class Encoder(nn.Module):
         width: int,
         layers: int,
         rate_hz: float,
-        kernel: int = 3,
-        dropout: float = 0.0,
-        id_dim: int = 64,
-        vector_dim: int = 0,
-        num_units: int = 0,
+        kernel: int,
+        dropout: float,
+        id_dim: int,
+        vector_dim: int,
+        num_units: int,
     ) -> None:
         super().__init__()
         self.spec, self.width, self.noise = spec, width, Noise()

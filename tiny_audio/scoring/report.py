@@ -95,8 +95,8 @@ def write_report(report: Report, folder: Path) -> None:
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def log_to_wandb(report: Report, wandb_run: Any, prefix: str = "eval") -> None:
-    """The report's figures, tables and page, under `prefix/`."""
+def log_to_wandb(report: Report, wandb_run: Any) -> None:
+    """The report's figures, tables and page, under `eval/`."""
     import wandb
 
     logged: dict[str, Any] = {"report": wandb.Html(render_page(report), inject=False)}
@@ -109,4 +109,4 @@ def log_to_wandb(report: Report, wandb_run: Any, prefix: str = "eval") -> None:
     for table in (*result_tables(report), confusion_table(report), worst_table(report)):
         rows = [[str(cell) if isinstance(cell, tuple) else cell for cell in row] for row in table.rows]
         logged[f"tables/{table.key}"] = wandb.Table(columns=table.columns, data=rows, allow_mixed_types=True)
-    wandb_run.log({f"{prefix}/{key}": value for key, value in logged.items()})
+    wandb_run.log({f"eval/{key}": value for key, value in logged.items()})

@@ -115,8 +115,14 @@ def _some(ids: list[str]) -> str:
 
 
 @lru_cache(maxsize=256)
-def _field_name(name: str) -> str:
-    return _ALIASES.get(key := column_key(name), key)
+def _field_names(names: tuple[str, ...]) -> list[str]:
+    """Of several names for one field, its own is used, or else the first in `SYNONYMS`. The rest become blank."""
+    keys = list(map(column_key, names))
+    fields = [_ALIASES.get(key, key) for key in keys]
+    winners = {field: key for key, field in reversed(_ALIASES.items()) if key in keys} | {
+        key: key for key, field in zip(keys, fields, strict=True) if key == field
+    }
+    return [field if winners[field] == key else "" for key, field in zip(keys, fields, strict=True)]
 
 
 def _row(record: dict[str, Any]) -> Row:
@@ -177,7 +183,8 @@ def _separator(lines: list[str]) -> str:
 def _json_lines(path: Path, lines: Lines) -> Records:
     for number, line in lines:
         try:
-            record = {_field_name(key): value for key, value in json.loads(line).items()}
+            found = json.loads(line)
+            record = dict(zip(_field_names(tuple(found.keys())), found.values(), strict=True))
         except (ValueError, AttributeError, RecursionError):
             raise UserError(f"{path}, line {number} is not a JSON object. Put one whole object on each line.") from None
         yield number, record
@@ -210,7 +217,7 @@ def _table(path: Path, lines: Lines, separator: str) -> Records:
     rows = list(_cells(path, lines, separator))
     columns = ["id", "text"]
     for index, (_, cells) in enumerate(rows[:5]):
-        names = list(map(_field_name, cells))
+        names = _field_names(tuple(cells))
         if "id" in names and any(name in _TEXTS for name in names):
             columns, rows = names, rows[index + 1 :]
             break

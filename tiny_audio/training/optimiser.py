@@ -49,7 +49,7 @@ class Optimiser:
 class AdamWithMuon(torch.optim.Optimizer):
     """AdamW, except that groups marked `muon` step along their orthogonalised momentum.
 
-    torch's own Muon always computes in bf16, which many CPUs only emulate, and would be a second optimiser for Lightning.
+    torch's own Muon is always in bf16, which many CPUs only emulate, and would be a second optimiser for Lightning.
     """
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], dtype: torch.dtype) -> None:
