@@ -15,10 +15,12 @@ from tiny_audio.hardware import pick_dtype
 from tiny_audio.inference.greedy import greedy
 from tiny_audio.scoring.counts import word_error_rate
 
+SINGLE_S = 200.0  # One clip at a time, stock decoding is hardly faster on a GPU.
+
 
 def single(bench: Bench) -> tuple[Side, list[Side]]:
     """Files to text, one call for each. Loading the models is left out on both sides."""
-    clips = bench.waveforms(bench.audio_s)
+    clips = bench.waveforms(min(bench.audio_s, SINGLE_S))
     references = [clip.utterance.text for clip, _ in clips]
     audio_s = sum(wave.duration_s for _, wave in clips)
 
@@ -63,7 +65,8 @@ def batched(bench: Bench) -> tuple[Side, list[Side]]:
         model.prompt,
         model.decoder.embed,
     )
-    texts = greedy(model, audio, durations_s)[0]
+    stepper = recognizer.decoder.stepper
+    texts = greedy(model, stepper, audio, durations_s)[0]
     lm = transformers.AutoModelForCausalLM.from_pretrained(model.decoder.lm.name_or_path, dtype=torch.float32)
     opening, closing, anchors = (
         embed(torch.tensor(ids, device=bench.device)) for ids in (prompt.opening, prompt.closing, audio.anchors)
@@ -74,7 +77,7 @@ def batched(bench: Bench) -> tuple[Side, list[Side]]:
 
     @torch.no_grad()
     def ours() -> Result:
-        greedy(model, audio, durations_s)
+        greedy(model, stepper, audio, durations_s)
         return Result(sum(durations_s))
 
     def baseline(size: int) -> Result:

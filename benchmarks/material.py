@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
 import tiny_audio
+from tiny_audio.audio.decode import encode_audio, resample
 from tiny_audio.cli.main import main as command
 from tiny_audio.corpus.clips import Clip
 from tiny_audio.corpus.sources import open_source
@@ -50,13 +53,19 @@ def word_tokenizer(texts: Iterable[str]) -> transformers.PreTrainedTokenizerFast
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer._tokenizer, eos_token="<eos>")
 
 
-def demo_manifest(folder: Path, copies: int = 40) -> Path:
-    """The bundled synthetic clips, many times over."""
-    rows = [row for row in map(json.loads, DEMO.read_text().splitlines()) if row["duration"] < 30]
-    rows = [row | {"audio_filepath": str(DEMO.parent / row["audio_filepath"])} for row in rows]
-    folder.mkdir(parents=True, exist_ok=True)
-    lines = (json.dumps(row | {"id": str(number)}) for number, row in enumerate(rows * copies))
-    (manifest := folder / "demo.jsonl").write_text("\n".join(lines))
+def generated_manifest(folder: Path, count: int) -> Path:
+    """FLAC files of 2 to 17 s, which join one to four of the demo's synthetic sentences."""
+    if (manifest := folder / f"generated-{count}.jsonl").exists():
+        return manifest
+    sentences = [(clip.utterance.text, resample(clip.load(), 16_000)) for clip in open_source(str(DEMO))]
+    sentences, random, rows = [pair for pair in sentences if pair[1].duration_s < 30], Random(0), []
+    (folder / "audio").mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        texts, waves = zip(*random.sample(sentences, random.randint(1, 4)), strict=True)
+        samples = np.concatenate([*(wave.samples for wave in waves), np.zeros(random.randrange(1600), np.float32)])
+        (folder / (name := f"audio/{number}.flac")).write_bytes(encode_audio(Waveform(samples, 16_000)))
+        rows.append(json.dumps({"audio_filepath": name, "text": " ".join(texts), "language": "en"}))
+    manifest.write_text("\n".join(rows))
     return manifest
 
 
@@ -73,6 +82,11 @@ class Bench:
     generated: bool
     export: str | None
     audio_s: float
+
+    @property
+    def training_s(self) -> float:
+        """A GPU needs more audio for a steady rate."""
+        return self.audio_s * (3 if self.device.type == "cuda" else 1)
 
     def waveforms(self, audio_s: float | None = None) -> list[tuple[Clip, Waveform]]:
         """Every clip of up to 30 s with its sound, or a seeded sample of about `audio_s` seconds."""
@@ -104,6 +118,6 @@ class Bench:
             shards = self.prepare("whisper", folder / "whisper", f"source={self.train_manifest}")
             settings = [f"data.path={shards}", f"decoder.name={self.checkpoint('smollm2')}", f"output_dir={folder}/run"]
             if self.generated:  # A random decoder needs all of its weights to learn to copy a draft.
-                settings += ["stages.lora.steps=0", "stages.full.steps=400", "stages.full.lr.decoder=3e-4"]
+                settings += ["stages.ctc.steps=600", "stages.lora.steps=0", "stages.full={steps:300,lr:{decoder:3e-4}}"]
             command(["train", "experiment=whisper_cpu", *settings, f"trainer.device={self.device}", "resume=true"])
         return self.export or str(folder / "run")

@@ -12,7 +12,7 @@ import score
 import training
 import transformers
 from harness import Result, compare
-from material import Bench, demo_manifest
+from material import Bench, clips_in, generated_manifest
 
 from tiny_audio.hardware import pick_device, pick_dtype
 
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument(
         "--generated",
         action="store_true",
-        help="random weights and the demo's clips, with no download; the default for --device cuda without a manifest",
+        help="random weights and synthetic clips, with no download; the default for --device cuda without a manifest",
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--audio-s", type=float, help="audio in a side's round; default: 200, or 3,000 on a GPU")
@@ -54,8 +54,10 @@ def main() -> None:
     options = parser.parse_args()
     device, manifests = pick_device(options.device), [options.manifest or LIBRISPEECH / "dev-200.jsonl"]
     generated = options.generated or (options.device.startswith("cuda") and options.manifest is None)
-    manifests = [demo_manifest(options.cache)] * 2 if generated else [*manifests, options.train_manifest]
     audio_s = options.audio_s or (3000.0 if device.type == "cuda" else 200.0)
+    manifests.append(options.train_manifest)
+    if generated:
+        manifests = [generated_manifest(options.cache, clips_in(4 * audio_s))] * 2
     bench, results = Bench(*manifests, options.cache, device, generated, options.model, audio_s), {}
     print(f"{device}, {pick_dtype(device)}. Rates are seconds of audio, or utterances, a second.", file=sys.stderr)
     transformers.logging.set_verbosity_error()

@@ -48,11 +48,12 @@ class Stopwatch(DummyLogger):
 
 
 def our_steps(bench: Bench, overrides: Sequence[str], clock: Callable[[], float]) -> list[float]:
-    """Seconds of audio, and how far the clock moved. The first step, which allocates, is left out on both sides."""
+    """Seconds of audio, and how far the clock moved. Steps up to the first log, which compile, are left out."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        fixed = [f"trainer.device={bench.device}", "trainer.log_every=1", "stages.ctc.steps=0"]
+        fixed = [f"trainer.device={bench.device}", "stages.ctc.steps=0"]
+        fixed += ["trainer.log_every=1"] * (bench.device.type == "cpu")  # On a GPU, logging waits for the step.
         config = resolve(compose("train", [*overrides, *fixed]))
-    watch = Stopwatch(bench.audio_s, clock)
+    watch = Stopwatch(bench.training_s, clock)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Enough):
         build_run(config, Path(folder)).fit([watch])
     return np.subtract(watch.marks[-1], watch.marks[0]).tolist()
@@ -61,7 +62,7 @@ def our_steps(bench: Bench, overrides: Sequence[str], clock: Callable[[], float]
 def ours(bench: Bench, overrides: Sequence[str], **notes: float) -> Side:
     """The steps' matrix products are counted in an untimed run, and set against the machine's best rate."""
     with flop_counter() as counter:
-        flops = our_steps(bench, overrides, counter.get_total_flops)[1]
+        flops = our_steps(bench, [*overrides, "trainer.compile=false"], counter.get_total_flops)[1]
     best = product_rate(bench.device, pick_dtype(bench.device))
 
     def side() -> Result:
@@ -116,9 +117,10 @@ class StockWhisper:
 
     @torch.no_grad()
     def __call__(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        with torch.autocast("cpu", enabled=False):
-            inputs = self.extractor(list(clips), sampling_rate=16_000, return_tensors="pt").input_features
-        states = self.encoder(inputs.to(self.encoder.device)).last_hidden_state
+        device = self.encoder.device
+        with torch.autocast(device.type, enabled=False):
+            inputs = self.extractor(list(clips), sampling_rate=16_000, return_tensors="pt", device=str(device))
+        states = self.encoder(inputs.input_features.to(device)).last_hidden_state
         return [row[: -(-len(clip) // 320)] for row, clip in zip(states, clips, strict=True)]
 
 
@@ -157,7 +159,7 @@ def live(bench: Bench) -> tuple[Side, list[Side]]:
     decoder, whisper = bench.checkpoint("smollm2"), bench.checkpoint("whisper")
     settings = ["experiment=mlp_cpu", f"data.path={bench.shards('whisper')}", f"decoder.name={decoder}"]
     if bench.device.type == "cuda":
-        settings.append("stages.projector.batch_s=512")
+        settings.append("stages.projector={steps:5000,batch_s:512}")
     clips = [(wave.duration_s, clip.utterance.text, wave.samples) for clip, wave in bench.waveforms()]
     with tempfile.TemporaryDirectory() as folder:
         start = now()
@@ -167,7 +169,7 @@ def live(bench: Bench) -> tuple[Side, list[Side]]:
     def baseline(batch_s: float) -> Result:
         model = Stock(decoder, 512, 4).to(bench.device)
         model.lm.requires_grad_(False)
-        return stock_steps(model, StockWhisper(whisper, bench.device), clips, batch_s, bench.audio_s)
+        return stock_steps(model, StockWhisper(whisper, bench.device), clips, batch_s, bench.training_s)
 
     return ours(bench, settings, preparing=round(preparing, 1)), _sized(baseline, bench)
 
@@ -183,7 +185,7 @@ def cached_gemma(bench: Bench) -> tuple[Side, list[Side]]:
         model = Stock(decoder, 640, 1)
         model.codes = torch.nn.Embedding(2048, 640)
         model.to(bench.device)
-        return stock_steps(model, lambda sounds: [model.codes(ids) for ids in sounds], clips, batch_s, bench.audio_s)
+        return stock_steps(model, partial(map, model.codes), clips, batch_s, bench.training_s)
 
     if bench.device.type == "cpu":  # The recipe's steps are sized for a GPU.
         settings.append("stages.full.batch_s=128")
@@ -191,4 +193,4 @@ def cached_gemma(bench: Bench) -> tuple[Side, list[Side]]:
 
 
 def _sized(baseline: Callable[[float], Result], bench: Bench) -> list[Side]:
-    return [partial(baseline, batch_s) for batch_s in ((128, 512) if bench.device.type == "cuda" else (48, 96))]
+    return [partial(baseline, batch_s) for batch_s in ((512, 1024) if bench.device.type == "cuda" else (48, 96))]

@@ -3,21 +3,25 @@
 On the CPU, plain stand-ins take the place of the two things that only CUDA has, its attention kernel and its graphs.
 """
 
-import copy
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from mini_frontends import chirp, mini_mimi, mini_whisper
 from mini_models import DECODERS, mini_decoder, mini_model, toy_frames, toy_rows, toy_shards, train_config
 from mini_runs import metrics, train
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tiny_audio import hardware, replay
+from tiny_audio.frontends import build_frontend
 from tiny_audio.inference.decoding import DecodeOptions, Decoder
 from tiny_audio.inference.recognizers import load_recognizer
-from tiny_audio.model import attention, layout, stepper
+from tiny_audio.model import attention
 from tiny_audio.model.ctc_loss import ctc_loss, reference_ctc_loss
+from tiny_audio.model.decoder import score_in_place, score_plainly
 from tiny_audio.training.optimiser import AdamWithMuon
 
 CLIPS = [toy_frames(text) for text in ("red fox runs green owl hill", "owl", "hill sleeps")]
@@ -56,6 +60,25 @@ class HostReads(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
+@pytest.fixture
+def record_reads(device, monkeypatch):
+    """Once called, passes are padded and recorded on any device. It lists what each recording read on the host."""
+    found, record = [], replay.record
+
+    def checked(function, inputs, pool):
+        with HostReads() as reads:
+            function(*inputs)
+        found.append(reads.found)
+        return record(function, inputs, pool) if device.type == "cuda" else function
+
+    def start():
+        monkeypatch.setattr(replay, "can_record", lambda _: True)
+        monkeypatch.setattr(replay, "record", checked)
+        return found
+
+    return start
+
+
 def loss_of(model):
     return model.loss(model.projector(model.encode(CLIPS)), TEXTS)
 
@@ -67,7 +90,7 @@ def test_variable_length_attention_in_bf16_gives_the_fp32_gradient(tmp_path, nam
 
     model, calls = mini_model(tmp_path, name, "mlp").requires_grad_(True), []
     expected, kernel = gradient(model), varlen_by_rows if device.type == "cpu" else attention.varlen_attn
-    monkeypatch.setattr(layout, "has_varlen_attention", lambda _: True)
+    monkeypatch.setattr(hardware, "has_varlen_attention", lambda _: True)
     monkeypatch.setattr(attention, "varlen_attn", lambda *a, **k: calls.append(1) or kernel(*a, **k))
     with torch.autocast(device.type, torch.bfloat16):
         found = gradient(model.to(device))
@@ -76,29 +99,35 @@ def test_variable_length_attention_in_bf16_gives_the_fp32_gradient(tmp_path, nam
 
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])
 @pytest.mark.parametrize("mode", ["search", "greedy"])
-def test_replayed_steps_write_the_same_text(tmp_path, name, mode, device, monkeypatch):
+def test_replayed_passes_write_the_same_text_batch_after_batch(tmp_path, name, mode, device, record_reads):
     model, options = mini_model(tmp_path, name), DecodeOptions(**train_config()["decoding"] | {"mode": mode})
-    expected, recorded, record, start = (
-        Decoder(model, options).decode(CLIPS),
-        [],
-        stepper.record,
-        stepper.Stepper.__init__,
-    )
+    batches = [CLIPS, CLIPS[1:2], CLIPS[2:], CLIPS[1:] * 5, CLIPS[1:2], CLIPS[1:2], CLIPS[1:2]]
+    expected = dict(zip(map(id, CLIPS), Decoder(model, options).decode(CLIPS), strict=True))
+    reads = record_reads()
+    decoder = Decoder(model.to(device), options)
+    for batch in batches:
+        assert decoder.decode(batch) == [expected[id(clip)] for clip in batch]
+    assert reads and not any(reads)
 
-    def checked(step, inputs):
-        with HostReads() as reads:
-            step(*inputs)
-        recorded.append(reads.found)
-        return record(step, inputs) if device.type == "cuda" else step
 
-    def replaying(self, decoder, *more):
-        start(self, decoder, *more)
-        self.replays = stepper.recordable(decoder)
+@pytest.mark.parametrize("miniature", [mini_mimi, mini_whisper])
+def test_a_replayed_front_end_gives_the_same_frames(tmp_path, miniature, device, record_reads):
+    settings = miniature(tmp_path) | {"precision": "fp32"}
+    clips = [chirp(seconds, 24_000) for seconds in (0.1, 0.97, 1.01, 1.28, 2.31, 0.97)]
+    expected = build_frontend(**settings, device="cpu").encode(clips)
+    reads = record_reads()
+    frontend = build_frontend(**settings, device=str(device))
+    with ThreadPoolExecutor(4) as threads:
+        for (found,), frames in zip(threads.map(frontend.encode, zip(clips)), expected, strict=True):
+            np.testing.assert_array_equal(found.codes, frames.codes)
+            torch.testing.assert_close(found.features, frames.features, atol=0.02, rtol=0.02)
+    assert 0 < len(reads) < len(clips)
 
-    monkeypatch.setattr(stepper, "record", checked)
-    monkeypatch.setattr(stepper.Stepper, "__init__", replaying)
-    assert Decoder(copy.deepcopy(model).to(device), options).decode(CLIPS) == expected
-    assert recorded and not any(recorded)
+
+def test_the_loss_that_is_compiled_equals_the_plain_one(device):
+    torch.manual_seed(0)
+    logits, labels = 5 * torch.randn(7, 300, device=device), torch.randint(300, (7, 1), device=device)
+    torch.testing.assert_close(score_plainly(logits, labels), score_in_place(logits.clone(), labels))
 
 
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])

@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import torch
 
@@ -54,11 +56,16 @@ def has_varlen_attention(device: torch.device) -> bool:
     return device.type == "cuda" and torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+def has_compiler() -> bool:
+    """For a GPU, `torch.compile` needs Triton, which needs a C compiler."""
+    return bool(find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")))
+
+
 @contextmanager
-def lanes(device: torch.device) -> Iterator[int]:
-    """How many threads should run a model at once. A CPU's cores are faster on a clip each than all on one."""
+def lanes() -> Iterator[int]:
+    """How many threads should run a front end at once. Cores are faster on a clip each than all on one."""
     cores = torch.get_num_threads()
-    count = min(cores, MOST_LANES) if device.type == "cpu" else 1
+    count = min(cores, MOST_LANES)
     torch.set_num_threads(cores // count)
     try:
         yield count

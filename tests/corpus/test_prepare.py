@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -193,6 +194,8 @@ def test_sigkill_loses_and_repeats_nothing(tmp_path):
 
         def encode(waveform):
             if next(calls, None) is None:
+                while count > 7 and not OutputFolder(tmp_path / "killed").receipt(0):
+                    time.sleep(0.01)  # One kill must follow a finished block.
                 stalled.set()
                 threading.Event().wait()
             return loudness_codes(waveform)

@@ -12,9 +12,10 @@ from tiny_audio.inference import greedy
 from tiny_audio.inference.decoding import DecodeOptions, Decoder
 from tiny_audio.model import attention
 from tiny_audio.model import decoder as decoder_module
-from tiny_audio.model.layout import Branch, Memory
+from tiny_audio.model.layout import Branch
 from tiny_audio.model.projectors import PROJECTORS
 from tiny_audio.model.spelling import token_ids
+from tiny_audio.model.stepper import Stepper
 from tiny_audio.records import Frames, FrontendSpec
 
 TEXTS = ["red fox runs green owl", "owl", "काम hill sleeps"]
@@ -42,7 +43,7 @@ def stock_logits(model, clip, tokens):
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_packed_loss_and_gradients_equal_stock_attention_clip_by_clip(tmp_path, name, monkeypatch):
-    monkeypatch.setattr(decoder_module, "MAX_LOGITS", 384 * 5)
+    monkeypatch.setattr(decoder_module, "MAX_LOGITS", {"cpu": 384 * 5})
     model = mini_model(tmp_path, name, "mlp").requires_grad_(True)
     model.decoder.check_packing()
     texts = token_ids(model.decoder.tokenizer, TEXTS)
@@ -62,7 +63,7 @@ def test_cached_greedy_decoding_takes_the_stock_argmax_at_every_step(tmp_path, n
     model, written = mini_model(tmp_path, name, "ctc"), []
     row_class = greedy.Row
     monkeypatch.setattr(greedy, "Row", lambda *args: written.append(row_class(*args)) or written[-1])
-    greedy.greedy(model, model.projector(model.encode(CLIPS)), [0.1] * len(CLIPS))
+    greedy.greedy(model, Stepper(model.decoder, model.device), model.projector(model.encode(CLIPS)), [0.1] * len(CLIPS))
     for clip, row in zip(CLIPS, written, strict=True):
         assert stock_logits(model, clip, row.tokens[:-1]).argmax(1).tolist() == row.tokens
 
@@ -70,8 +71,9 @@ def test_cached_greedy_decoding_takes_the_stock_argmax_at_every_step(tmp_path, n
 @torch.no_grad()
 def test_branches_of_a_tree_see_only_their_ancestors(tmp_path):
     model = mini_model(tmp_path, "gemma3", "mlp")
-    memory = Memory(2, model.device)
-    model(model.projector(model.encode(CLIPS[:2])), [[], []], memory)
+    stepper = Stepper(model.decoder, model.device)
+    model(model.projector(model.encode(CLIPS[:2])), [[], []], stepper)
+    memory = stepper.memory
     tips = (memory.used - 1).tolist()
     grown = [
         Branch(0, tips[0], [20, 21]),

@@ -93,7 +93,7 @@ def _recipe(settings: Config) -> Recipe:
 def _content(settings: Config, recipe: Recipe) -> Iterator[Content]:
     from tiny_audio.frontends import build_frontend
     from tiny_audio.frontends.s3 import s3_spec
-    from tiny_audio.hardware import lanes, pick_device
+    from tiny_audio.hardware import lanes
 
     chosen, folder = settings["frontend"], recipe.source.token_folder
     needs_audio = settings["store"] == "audio" or recipe.makes_audio or chosen.get("energy") or chosen.get("pitch")
@@ -106,7 +106,7 @@ def _content(settings: Config, recipe: Recipe) -> Iterator[Content]:
     if settings["store"] == "audio":
         yield Content.audio(frontend.spec)
         return
-    with lanes(pick_device(settings["device"])) as count:
+    with lanes() as count:
         yield Content.frames(frontend.spec, lambda waveform: frontend.encode([waveform])[0], count)
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 import torch
 from safetensors import safe_open
+from torch import Tensor
 
+from tiny_audio import replay
 from tiny_audio.audio.prosody import stretch
 from tiny_audio.errors import UserError
 from tiny_audio.frontends.base import Encoder, model_name
@@ -23,6 +25,9 @@ ARCHITECTURE = {
     "use_conv_shortcut": False,
     "pad_mode": "constant",
 }
+HOP = 1920
+# On a GPU, clips are padded to a multiple of this many samples, so that a few recorded passes serve them all.
+ROUND_SAMPLES = 16 * HOP
 
 
 class Mimi(Encoder):
@@ -45,8 +50,8 @@ class Mimi(Encoder):
         if num_codebooks not in range(1, config.num_quantizers + 1):
             raise UserError(f"num_codebooks={num_codebooks} is not possible. Use 1 to {config.num_quantizers}.")
         self.seanet = Seanet(codec.encoder.encoder_seanet)
-        self.transformer, self.downsample = codec.encoder.encoder_transformer, codec.encoder.downsample
-        self.quantizer = codec.quantizer
+        self.transformer, self.downsample = codec.encoder.encoder_transformer, codec.encoder.downsample.conv
+        self.quantizer, self.replays = codec.quantizer, replay.Replays()
         pack_layers(self.seanet)
         pack_layers(self.transformer)
         settings = {"model": model_name(model), "resampler": resampler, "num_codebooks": num_codebooks}
@@ -60,11 +65,21 @@ class Mimi(Encoder):
 
     @torch.inference_mode()
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 would move ids.
-            hidden = self.seanet(torch.from_numpy(samples).to(self.device))
-            hidden = self.transformer(hidden[None], use_cache=False).last_hidden_state
-            codes = self.quantizer.encode(self.downsample(hidden.mT), self.spec.num_codebooks)
-        return codes[:, 0].T.contiguous().cpu().numpy()
+        inputs = [samples]
+        if replay.can_record(self.device):
+            inputs = [np.pad(samples, (0, -len(samples) % ROUND_SAMPLES)), np.array(len(samples))]
+        codes = self.replays(self._codes, *(torch.from_numpy(array).to(self.device) for array in inputs))
+        return codes[: -(-len(samples) // HOP)].cpu().numpy()
+
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # TF32 would move ids.
+    def _codes(self, samples: Tensor, length: Tensor | None = None) -> Tensor:
+        """[T, num_codebooks]. Samples past `length` are padding, which changes no frame of the clip."""
+        hidden = self.transformer(self.seanet(samples, length)[None], use_cache=False).last_hidden_state
+        # The last convolution halves the rate, and repeats the frames at both ends.
+        places = torch.arange(-2, hidden.shape[1] + hidden.shape[1] % 2, device=self.device).clamp(min=0)
+        places = places.clamp(max=((len(samples) if length is None else length) - 1) // (HOP // 2))
+        codes = self.quantizer.encode(self.downsample(hidden[:, places].mT), self.spec.num_codebooks)
+        return codes[:, 0].T.contiguous()
 
     @staticmethod
     def code_vectors(spec: FrontendSpec) -> np.ndarray:

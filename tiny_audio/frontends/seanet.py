@@ -21,14 +21,24 @@ class Seanet(nn.Module):
         layers = [_convert(layer) for layer in encoder.get_submodule("layers").children()]
         self.tiled, self.rest = nn.Sequential(*layers[:TILED_LAYERS]), nn.Sequential(*layers[TILED_LAYERS:])
 
-    def forward(self, samples: Tensor) -> Tensor:
-        """[n] -> [ceil(n / 960), hidden]."""
+    def forward(self, samples: Tensor, length: Tensor | None = None) -> Tensor:
+        """[n] -> [ceil(n / 960), hidden]. With `length`, the samples past it are padding."""
+        if length is not None:
+            return self._padded(samples[:, None], length)
         size = CPU_TILE_SAMPLES if samples.is_cpu else len(samples)
         tiles = []
         for start in range(0, len(samples), size):
             context = min(start, CONTEXT_SAMPLES)
             tiles.append(self.tiled(samples[start - context : start + size, None])[context // TILED_STRIDE :])
         return self.rest(torch.cat(tiles))
+
+    def _padded(self, x: Tensor, length: Tensor) -> Tensor:
+        for layer in (*self.tiled, *self.rest):
+            if isinstance(layer, CausalConv) and layer.stride > 1:  # Its last window must find zeros past the clip.
+                x = x * (torch.arange(len(x), device=x.device) < length)[:, None]
+                length = (length + layer.stride - 1) // layer.stride
+            x = layer(x)
+        return x
 
 
 class CausalConv(nn.Module):

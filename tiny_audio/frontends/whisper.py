@@ -11,8 +11,9 @@ from tiny_audio.frontends.continuous import ContinuousEncoder
 from tiny_audio.frontends.pretrained import load_config, load_weights
 from tiny_audio.frontends.spectra import whisper_log_mel
 from tiny_audio.hardware import fused_attention_pays
+from tiny_audio.replay import Replays
 
-# A CPU's kernels are compiled for each new length, which takes as long as running them.
+# Each new length has its kernels compiled on a CPU, or recorded on a GPU.
 ROUND_FRAMES = 32
 
 
@@ -21,6 +22,7 @@ class WhisperFamily(ContinuousEncoder):
 
     def __init__(self, device: str, model: str, *, precision: str) -> None:
         super().__init__(device, model, precision=precision)
+        self.replays = Replays()
         if not fused_attention_pays(self.device, self.dtype):
             self.model.set_attn_implementation("eager")
 
@@ -41,7 +43,10 @@ class Whisper(WhisperFamily):
         return load_weights(WhisperEncoder, folder, config, key_mapping=names, dtype=self.dtype)
 
     def run(self, inputs: Tensor) -> Tensor:
-        # The model's own forward refuses anything but a full window.
+        return self.replays(self._layers, inputs)
+
+    def _layers(self, inputs: Tensor) -> Tensor:
+        """The model's own forward refuses anything but a full window."""
         model = self.model
         hidden = F.gelu(model.conv2(F.gelu(model.conv1(inputs)))).mT
         hidden = (hidden + model.embed_positions.weight[: hidden.shape[1]]).contiguous()

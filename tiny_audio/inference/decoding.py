@@ -1,5 +1,6 @@
 """Frames to text. Validation, evaluation and transcription all decode here, and nothing here samples."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,14 +57,16 @@ class Decoder:
         self.mode = options.mode if self.drafter else "greedy"
         self.search = SearchOptions(options.beam, options.decoder_weight, options.char_bonus)
         self.mask_below = options.mask_below if self.mode == "search" else 0.0
+        self.stepper, self.lock = Stepper(model.decoder, model.device), threading.Lock()
 
     @torch.no_grad()
     def decode(self, clips: Sequence[Frames], word_times: bool = False) -> list[Hypothesis]:
         """One hypothesis for each clip, whatever else is in the call."""
         hypotheses = [Hypothesis("")] * len(clips)
-        for batch in self._batches(np.array([len(clip) for clip in clips])):
-            for index, hypothesis in zip(batch, self._decode([clips[i] for i in batch], word_times), strict=True):
-                hypotheses[index] = hypothesis
+        with self.lock:
+            for batch in self._batches(np.array([len(clip) for clip in clips])):
+                for index, hypothesis in zip(batch, self._decode([clips[i] for i in batch], word_times), strict=True):
+                    hypotheses[index] = hypothesis
         return hypotheses
 
     def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
@@ -85,7 +88,7 @@ class Decoder:
             texts = self._search(model.projector(encoded, self.mask_below), probs, drafter)
         else:
             durations_s = [len(clip) / model.blueprint.frontend.frame_rate_hz for clip in clips]
-            texts, runaways = greedy(model, model.projector(encoded), durations_s)
+            texts, runaways = greedy(model, self.stepper, model.projector(encoded), durations_s)
         for row, (text, runaway) in enumerate(zip(texts, runaways, strict=True)):
             yield Hypothesis(text, self._words(text, probs[row]) if word_times and drafter else None, runaway)
 
@@ -94,8 +97,7 @@ class Decoder:
         model, decoder, device = self.model, self.model.decoder, self.model.device
         beams = [Beam(probs, drafter.speller, self.search) for probs in clips]
         head, columns = self._spellable
-        stepper = Stepper(decoder, len(clips), device)
-        states = model(audio, [[]] * len(clips), stepper.memory)
+        states = model(audio, [[]] * len(clips), stepper := self.stepper)
         # The slot of each live hypothesis, in the order of `states`.
         live, tips = list(range(len(clips))), (stepper.memory.used - 1).tolist()
         while True:

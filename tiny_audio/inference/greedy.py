@@ -41,15 +41,16 @@ class Row:
         return right
 
 
-def greedy(model: SpeechLM, audio: Projected, durations_s: Sequence[float]) -> tuple[list[str], list[bool]]:
+def greedy(
+    model: SpeechLM, stepper: Stepper, audio: Projected, durations_s: Sequence[float]
+) -> tuple[list[str], list[bool]]:
     """Each clip's text, and whether it ran into the length bound."""
     decoder, stops = model.decoder, set(model.prompt.stops)
     drafts = audio.drafts or [[]] * len(durations_s)
     live = [Row(i, drafts[i], int(SPARE_CHARS + CHARS_PER_S * seconds)) for i, seconds in enumerate(durations_s)]
     texts, runaways = [""] * len(live), [False] * len(live)
-    stepper, guesses = Stepper(decoder, len(live), model.device), _guess(live)
-    states = model(audio, guesses, stepper.memory)
-    firsts = [used - len(guess) - 1 for used, guess in zip(stepper.memory.used.tolist(), guesses, strict=True)]
+    states = model(audio, guesses := _guess(live), stepper)
+    firsts = [int(stepper.memory.used[row]) - len(guess) - 1 for row, guess in enumerate(guesses)]
     while True:
         choices = iter(decoder.logits(states).argmax(1).tolist())
         tips = {}

@@ -12,7 +12,6 @@ from tiny_audio.hardware import fused_attention_pays
 from tiny_audio.model.layout import Layout
 
 NAME = "tiny_audio"
-VARLEN_WIDTHS = range(8, 257, 8)
 
 
 def packed_attention(
@@ -31,12 +30,12 @@ def packed_attention(
     """[1, heads, N, d] -> [1, N, heads, d], as transformers' attention interface has it."""
     # Under autocast the rotary embedding leaves queries and keys in fp32.
     parts = [packed[0].transpose(0, 1).to(value.dtype) for packed in (query, key, value)]
-    if layout.unpadded and value.dtype == torch.bfloat16 and value.shape[3] in VARLEN_WIDTHS and not dropout:
-        (tokens, outputs, starts), longest = layout.unpadded, layout.rows.shape[1]
-        query, key, value = (part.index_select(0, tokens) for part in parts)
+    starts, longest, width = layout.starts, layout.rows.shape[1], value.shape[3]
+    if starts is not None and value.dtype == torch.bfloat16 and width <= 256 and width % 8 == 0 and not dropout:
+        query, key, value = parts
         options: Any = {"scale": scaling, "window_size": ((sliding_window or 0) - 1, 0), "enable_gqa": True}
         output: Any = varlen_attn(query, key, value, starts, starts, longest, longest, **options)
-        return output.index_select(0, outputs)[None], None
+        return output[None], None
     query, key, value = (
         part.index_select(0, layout.rows.flatten()).unflatten(0, layout.rows.shape).transpose(1, 2) for part in parts
     )

@@ -1,5 +1,6 @@
 """A transformers causal LM, run on packed tokens."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,10 @@ from tiny_audio.model.norm import fuse_norms
 from tiny_audio.onednn import pack_layers
 
 # Logits that the loss holds at once. All of a batch's, over Gemma's 262,144 words, would take many gigabytes.
-MAX_LOGITS = 1 << 28
+MAX_LOGITS = {"cpu": 1 << 28, "cuda": 1 << 29}
+
+Scorer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""[N, words] logits and [N, 1] labels -> the summed cross-entropy, and its gradient by the logits."""
 
 
 class Decoder(nn.Module):
@@ -31,6 +35,7 @@ class Decoder(nn.Module):
         self.vocab_size = lm.get_output_embeddings().out_features
         self.width = lm.get_input_embeddings().embedding_dim
         self.body.set_attn_implementation(attention.NAME)
+        self.score: Scorer = score_in_place
         fuse_norms(self.body)
 
     @classmethod
@@ -52,6 +57,14 @@ class Decoder(nn.Module):
 
     def layer_classes(self) -> set[type[nn.Module]]:
         return {type(module) for module in self.body.modules() if type(module).__name__ in self.lm._no_split_modules}
+
+    def compile_layers(self) -> None:
+        """For training on a GPU. Layers of one kind share their compiled code, and so do batches of any size."""
+        classes = self.layer_classes()
+        for module in self.body.modules():
+            if type(module) in classes:
+                module.compile(dynamic=True)
+        self.score = torch.compile(score_plainly, dynamic=True)
 
     def embed(self, ids: Tensor) -> Tensor:
         """Through the module, not its weight: Gemma's multiplies by the square root of the width."""
@@ -95,7 +108,7 @@ class Decoder(nn.Module):
     def loss(self, states: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy, summed over [N] labels."""
         if self.cap is None and self.logit_scale == 1 and self.head.bias is None:
-            return ChunkedCrossEntropy.apply(states, self.head.weight, labels, torch.is_grad_enabled())
+            return ChunkedCrossEntropy.apply(states, self.head.weight, labels, self.score, torch.is_grad_enabled())
         return F.cross_entropy(self.logits(states), labels, reduction="sum")
 
     @torch.no_grad()
@@ -117,31 +130,45 @@ class Decoder(nn.Module):
             )
 
 
+def score_in_place(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    scores = logits.float()
+    loss = -torch.log_softmax(scores, 1, out=scores).gather(1, labels).sum()
+    # Denormal probabilities would slow a CPU's matrix products many times over.
+    errors = scores.clamp_(min=-40).exp_().scatter_add_(1, labels, scores.new_full(labels.shape, -1.0))
+    return loss, errors.to(logits.dtype)
+
+
+def score_plainly(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Compiled, this makes no copy in fp32."""
+    total, right = (
+        logits.float().logsumexp(1, keepdim=True),
+        torch.arange(logits.shape[1], device=logits.device) == labels,
+    )
+    return (total - logits.gather(1, labels)).sum(), ((logits - total).exp() - right.float()).to(logits.dtype)
+
+
 class ChunkedCrossEntropy(torch.autograd.Function):
-    """The output layer and its loss in one pass, which turns each chunk of logits into its gradient in place."""
+    """The output layer and its loss in one pass, which turns each chunk of logits into its gradient at once."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, backward: bool) -> Tensor:
+    def forward(ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, score: Scorer, backward: bool) -> Tensor:
         device = states.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         inputs, matrix = states.to(dtype), weight.to(dtype)
         total, state_grads, weight_grad = states.new_zeros((), dtype=torch.float32), [], None
-        rows = MAX_LOGITS // len(weight)
+        rows = MAX_LOGITS.get(device, MAX_LOGITS["cpu"]) // len(weight)
         for chunk, wanted in zip(inputs.split(rows), labels[:, None].split(rows), strict=True):
-            scores = (chunk @ matrix.T).float()
-            torch.log_softmax(scores, 1, out=scores)
-            total -= scores.gather(1, wanted).sum()
+            loss, errors = score(chunk @ matrix.T, wanted)
+            total += loss
             if backward:
-                # Denormal probabilities would slow a CPU's matrix products many times over.
-                errors = scores.clamp_(min=-40).exp_().scatter_add_(1, wanted, scores.new_full(wanted.shape, -1.0))
-                state_grads.append((errors := errors.to(dtype)) @ matrix)
+                state_grads.append(errors @ matrix)
                 if ctx.needs_input_grad[1]:
-                    part = (errors.T @ chunk).to(weight.dtype)
-                    weight_grad = part if weight_grad is None else weight_grad.add_(part)
+                    part = errors.T @ chunk
+                    weight_grad = part.to(weight.dtype) if weight_grad is None else weight_grad.add_(part)
         ctx.grads = torch.cat(state_grads).to(states.dtype) if backward else None, weight_grad
         return total
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         grads, ctx.grads = ctx.grads, None
-        return *(grad if grad is None else grad.mul_(scale) for grad in grads), None, None
+        return *(grad if grad is None else grad.mul_(scale) for grad in grads), None, None, None

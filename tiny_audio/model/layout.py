@@ -1,8 +1,8 @@
 """Which packed tokens belong to which clip.
 
 A batch goes through the decoder as one row with no padding, so matrix products touch real tokens only, and the prompt's
-opening, which every clip shares, appears once. In decoding, a clip's row is a tree in `Memory`, so a beam never copies
-or reorders its cache.
+opening, which every clip shares, need appear only once. In decoding, a clip's row is a tree in `Memory`, so a beam
+never copies or reorders its cache.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tiny_audio.hardware import has_varlen_attention
+from tiny_audio import hardware
 from tiny_audio.model.speech import send, within
-
-
-class Unpadded(NamedTuple):
-    """A layout's rows end to end, for variable-length attention."""
-
-    tokens: Tensor
-    outputs: Tensor
-    starts: Tensor
-    """[B + 1], int32."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +31,13 @@ class Layout:
     """[B, Q]: where `rows` go in `memory`."""
     distance: Tensor | None = None
     """[B, Q, S]: how far back each slot of `memory` is, or -1 if out of sight. None: rows see only themselves."""
-    unpadded: Unpadded | None = None
+    starts: Tensor | None = None
+    """[B + 1] int32, for variable-length attention: the rows share no token, and lie end to end."""
 
 
 def pack(shared: int, lengths: np.ndarray, device: torch.device, memory: "Memory | None" = None) -> Layout:
     """The layout of `shared` tokens that open every row, followed by each row's own `lengths` tokens."""
-    real = within(lengths + shared, lengths.max() + shared)
-    own = real.copy()
+    own = within(lengths + shared, lengths.max() + shared)
     own[1:, :shared] = False
     rows = np.zeros(own.shape, np.int64)
     rows[own] = np.arange(own.sum())
@@ -54,10 +45,13 @@ def pack(shared: int, lengths: np.ndarray, device: torch.device, memory: "Memory
     positions, padded, outputs = (send(a, device) for a in (np.nonzero(own)[1].copy(), rows, np.flatnonzero(own)))
     if memory:
         return Layout(positions, padded, outputs, memory, memory.start(lengths + shared))
-    if not has_varlen_attention(device):
+    if shared or not hardware.has_varlen_attention(device):
         return Layout(positions, padded, outputs)
-    arrays = rows[real], np.flatnonzero(own[real]), np.cumsum([0, *(lengths + shared)], dtype=np.int32)
-    return Layout(positions, padded, outputs, unpadded=Unpadded(*(send(array, device) for array in arrays)))
+    return Layout(positions, padded, outputs, starts=send(np.cumsum([0, *lengths], dtype=np.int32), device))
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (int(at_least) - 1).bit_length()
 
 
 class Branch(NamedTuple):
@@ -78,11 +72,15 @@ class Memory:
         self.ancestors = np.zeros((num_rows, 0, 0), bool)
         self.stores: dict[nn.Module, Tensor] = {}
 
+    @property
+    def capacity(self) -> int:
+        return self.positions.shape[1]
+
     def start(self, lengths: np.ndarray) -> Tensor:
-        size = lengths.max()
-        self._reserve(size)
-        self.used = lengths.copy()
-        self.positions[:, :size], self.ancestors[:, :size, :size] = np.arange(size), np.tri(size, dtype=bool)
+        """Forget any earlier batch. Its keys and values stay, out of sight."""
+        self.reserve(size := lengths.max())
+        self.used = np.pad(lengths, (0, len(self.used) - len(lengths)))
+        self.positions[:, :size], self.ancestors[:, :size] = np.arange(size), np.tri(size, self.capacity, dtype=bool)
         return torch.arange(size, device=self.device).expand(len(lengths), -1)
 
     def grow(self, branches: Sequence[Branch], steady: bool = False) -> tuple[Layout, list[int]]:
@@ -92,13 +90,13 @@ class Memory:
         """
 
         def rounded(count: int) -> int:
-            return 1 << (count - 1).bit_length() if steady else count
+            return power_of_two(count) if steady else count
 
         num_rows = min(rounded(branches[-1].row + 1), len(self.used))
         counts = np.bincount([b.row for b in branches], [len(b.tokens) for b in branches], num_rows).astype(np.int64)
         slots = self.used[:num_rows, None] + np.arange(rounded(int(counts.max())))
-        self._reserve(size := slots.max() + 1)
-        size = self.positions.shape[1] if steady else size
+        self.reserve(size := slots.max() + 1)
+        size = self.capacity if steady else size
         firsts = []
         for row, tip, tokens in branches:
             firsts.append(first := int(self.used[row]))
@@ -118,15 +116,15 @@ class Memory:
         places, padded, outputs, targets, distances = (send(array, self.device) for array in arrays)
         return Layout(places, padded, outputs, self, targets, distances), firsts
 
-    def _reserve(self, size: int) -> None:
-        if (held := self.positions.shape[1]) < size:
-            more = (0, size + size // 2 - held)
+    def reserve(self, size: int) -> None:
+        if self.capacity < size:
+            more = (0, size + size // 2 - self.capacity)
             self.positions = np.pad(self.positions, ((0, 0), more))
             self.ancestors = np.pad(self.ancestors, ((0, 0), more, more))
 
     def write(self, layer: nn.Module, slots: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Store [B, heads, Q, d] keys and values. Returns the rows' whole store, [2, B, heads, capacity, d]."""
-        capacity, store = self.positions.shape[1], self.stores.get(layer)
+        capacity, store = self.capacity, self.stores.get(layer)
         if store is None:
             store = key.new_zeros(2, len(self.used), key.shape[1], capacity, key.shape[3])
         elif store.shape[3] < capacity:

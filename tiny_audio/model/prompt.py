@@ -20,8 +20,8 @@ class Prompt:
     stops: Sequence[int]
     """Tokens that end a transcript. Training teaches the first."""
 
-    def after_opening(self, num_positions: int) -> list[int]:
-        return [self.placeholder] * num_positions + list(self.closing)
+    def ids(self, num_positions: int) -> list[int]:
+        return [*self.opening, *[self.placeholder] * num_positions, *self.closing]
 
 
 def build_prompt(tokenizer: Any, decoder: Any, instruction: str) -> Prompt:

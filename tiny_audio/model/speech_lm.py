@@ -8,15 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tiny_audio import hardware
 from tiny_audio.errors import UserError
 from tiny_audio.model.decoder import Decoder
 from tiny_audio.model.encoder import Encoded, Encoder
-from tiny_audio.model.layout import Memory, pack
+from tiny_audio.model.layout import pack
 from tiny_audio.model.projectors import PROJECTORS, Drafter, Projected, Projector
 from tiny_audio.model.prompt import Prompt
 from tiny_audio.model.search import SearchOptions
 from tiny_audio.model.speech import collate, send
 from tiny_audio.model.spelling import Speller
+from tiny_audio.model.stepper import Stepper
 from tiny_audio.records import Frames, FrontendSpec
 
 
@@ -52,12 +54,14 @@ class SpeechLM(nn.Module):
     def encode(self, clips: Sequence[Frames]) -> Encoded:
         return self.projector.encoder(collate(clips, self.blueprint.frontend, self.device))
 
-    def forward(self, audio: Projected, texts: Sequence[Sequence[int]], memory: Memory | None = None) -> Tensor:
+    def forward(self, audio: Projected, texts: Sequence[Sequence[int]], stepper: Stepper | None = None) -> Tensor:
         """Run each clip's prompt and text. Returns the states that predict each token of a text and the one after."""
         prompt, device = self.prompt, self.device
-        rows = [[*prompt.after_opening(n), *text] for n, text in zip(audio.lengths, texts, strict=True)]
+        # Variable-length attention reads whole rows where they lie. Elsewhere the rows share one opening.
+        shared = 0 if stepper is None and hardware.has_varlen_attention(device) else len(prompt.opening)
+        rows = [[*prompt.ids(n), *text][shared:] for n, text in zip(audio.lengths, texts, strict=True)]
         lengths = np.array([len(row) for row in rows])
-        ids = np.concatenate([prompt.opening, *rows]).astype(np.int64)
+        ids = np.concatenate([prompt.opening[:shared], *rows]).astype(np.int64)
         placeholders = ids == prompt.placeholder
         if placeholders.sum() != len(audio.positions):
             raise ValueError(
@@ -68,8 +72,11 @@ class SpeechLM(nn.Module):
         if audio.anchors is not None:
             positions = positions + self.decoder.embed(send(np.array(audio.anchors, np.int64), device))
         embeddings = _MaskedScatter.apply(embeddings, placeholders, positions.to(embeddings.dtype))
-        states = self.decoder(tokens, pack(len(prompt.opening), lengths, device, memory), embeddings)
-        ends = len(prompt.opening) + lengths.cumsum()
+        if stepper is None:
+            states = self.decoder(tokens, pack(shared, lengths, device), embeddings)
+        else:
+            states = stepper.begin(tokens, embeddings, shared, lengths)
+        ends = shared + lengths.cumsum()
         wanted = np.concatenate([np.arange(end - len(text) - 1, end) for end, text in zip(ends, texts, strict=True)])
         return states.index_select(0, send(wanted, device))
 

@@ -108,6 +108,7 @@ class SpeechModule(LightningModule):
                 f"Any checkpoint is from before that. Lower stages.{self.stage.name}.lr."
             )
 
+    @torch.compiler.set_stance("force_eager")
     def validation_step(self, batch: Batch, index: int) -> None:
         self.require_finite(weights=True)
         examples = sorted(batch.examples, key=lambda example: example.utterance.duration_s or 0)

@@ -24,10 +24,12 @@ from torch.distributed.fsdp import MixedPrecision
 from tiny_audio.data.datamodule import Corpus, ShardDataModule
 from tiny_audio.errors import UserError
 from tiny_audio.files import atomic
+from tiny_audio.hardware import has_compiler, has_varlen_attention
 from tiny_audio.inference.decoding import DecodeOptions
 from tiny_audio.model.export import Export, save_export
 from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import token_ids
+from tiny_audio.model.stepper import recordable
 from tiny_audio.onednn import pack_layers
 from tiny_audio.ranks import environment_rank
 from tiny_audio.training.checkpoints import BEST, LAST, AtomicCheckpointIO, Keeper
@@ -38,6 +40,8 @@ from tiny_audio.training.progress import Progress, ignores_audio
 from tiny_audio.training.stage import Lora, Stage
 
 RESULT = "result.json"
+# Fewer steps would not win back the time that compiling takes.
+COMPILE_FROM_STEPS = 1000
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +53,7 @@ class Machine:
     device: torch.device
     dtype: torch.dtype
     strategy: str
+    compile: bool | str
     devices: int | str
     num_nodes: int
     accumulate: int
@@ -58,6 +63,8 @@ class Machine:
     def __post_init__(self) -> None:
         if self.strategy not in ("single", "ddp", "fsdp"):
             raise UserError(f"trainer.strategy={self.strategy} is not one of single, ddp and fsdp.")
+        if self.compile not in ("auto", True, False):
+            raise UserError(f"trainer.compile={self.compile} is not one of auto, true and false.")
         if self.strategy == "fsdp" and self.device.type != "cuda":
             raise UserError("trainer=fsdp needs GPUs. Use trainer=ddp for several CPU processes.")
         if self.strategy == "single" and (self.devices, self.num_nodes) != (1, 1):
@@ -68,6 +75,11 @@ class Machine:
         for name in ("num_nodes", "accumulate", "checkpoint_every", "log_every"):
             if not getattr(self, name):
                 raise UserError(f"trainer.{name} must be above 0.")
+
+    def compiles(self, model: SpeechLM, stage: Stage) -> bool:
+        fast_path = has_varlen_attention(self.device) and self.dtype == torch.bfloat16 and self.strategy != "fsdp"
+        pays = stage.steps >= COMPILE_FROM_STEPS and recordable(model.decoder) and has_compiler()
+        return fast_path and (pays if self.compile == "auto" else bool(self.compile))
 
     def lightning_strategy(self, model: SpeechLM) -> Strategy | str:
         if self.strategy == "ddp":
@@ -143,6 +155,8 @@ class Run:
                 weight.data = weight.data if weight.requires_grad else weight.data.to(machine.dtype)
         if machine.device.type == "cpu":
             pack_layers(model.decoder)
+        if machine.compiles(model, stage):
+            model.decoder.compile_layers()
         one_gpu = machine.strategy == "single" and machine.device.index is not None
         trainer = Trainer(
             accelerator=machine.device.type,
