@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def main() -> None:
         manifests = [generated_manifest(options.cache, clips_in(4 * audio_s))] * 2
     bench, results = Bench(*manifests, options.cache, device, generated, options.model, audio_s), {}
     print(f"{device}, {pick_dtype(device)}. Rates are seconds of audio, or utterances, a second.", file=sys.stderr)
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # The baselines would download them.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for name in options.only:

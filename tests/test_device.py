@@ -4,6 +4,7 @@ On the CPU, plain stand-ins take the place of the two things that only CUDA has,
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -60,6 +61,16 @@ class HostReads(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
+@contextmanager
+def forbid_waiting(device):
+    mode = torch.cuda.set_sync_debug_mode if device.type == "cuda" else str
+    mode("error")
+    try:
+        yield
+    finally:
+        mode("default")
+
+
 @pytest.fixture
 def record_reads(device, monkeypatch):
     """Once called, passes are padded and recorded on any device. It lists what each recording read on the host."""
@@ -81,6 +92,10 @@ def record_reads(device, monkeypatch):
 
 def loss_of(model):
     return model.loss(model.projector(model.encode(CLIPS)), TEXTS)
+
+
+def test_a_decoder_takes_no_kernels_from_the_hub(tmp_path):
+    assert not mini_model(tmp_path, "smollm2").decoder.lm.use_kernels
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -133,22 +148,29 @@ def test_the_loss_that_is_compiled_equals_the_plain_one(device):
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "gemma3"])
 def test_a_step_never_waits_for_the_device(tmp_path, name, device):
     model = mini_model(tmp_path, name, "mlp").requires_grad_(True).to(device).train()
+    logits = torch.randn(1, 9, 4, device=device, requires_grad=True)
     optimizer = AdamWithMuon(
         [{"params": model.parameters(), "lr": 1e-3, "weight_decay": 0, "muon": False}], (0.9, 0.95), torch.bfloat16
     )
-    with HostReads() as reads:
+    with HostReads() as reads, forbid_waiting(device):
         with torch.autocast(device.type, torch.bfloat16):
-            loss = loss_of(model)
+            loss = loss_of(model) + ctc_loss(logits.log_softmax(2), np.array([9]), [np.array([1, 2])])
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
     assert not reads.found
 
 
-def test_the_ctc_loss_is_the_same_there(device):
-    torch.manual_seed(0)
-    log_probs, clips = torch.randn(2, 30, 6).log_softmax(2), (np.array([30, 9]), [np.array([1, 1, 4]), np.array([2])])
-    torch.testing.assert_close(ctc_loss(log_probs.to(device), *clips).cpu(), reference_ctc_loss(log_probs, *clips))
+@pytest.mark.parametrize("longest", [3, 100, 500])
+def test_the_ctc_loss_equals_torchs_there(device, longest):
+    random = np.random.default_rng(longest)
+    lengths = np.array([2 * longest, 5, 2, 1, *random.integers(1, 2 * longest, 3)])
+    spellings = [random.integers(1, 6, size) for size in (longest, 0, 3, 1, *random.integers(longest, size=3))]
+    logits = torch.from_numpy(3 * random.normal(size=(len(lengths), 2 * longest, 6))).requires_grad_()
+    ours = ctc_loss(logits.float().to(device).log_softmax(2), lengths, spellings).cpu()
+    torchs = reference_ctc_loss(logits.log_softmax(2), lengths, spellings)
+    torch.testing.assert_close(ours, torchs.float(), rtol=1e-5, atol=1e-3)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in (ours, torchs)), atol=5e-3, rtol=0)
 
 
 def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device):

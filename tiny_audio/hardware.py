@@ -5,6 +5,7 @@ import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 
 import torch
@@ -56,8 +57,9 @@ def has_varlen_attention(device: torch.device) -> bool:
     return device.type == "cuda" and torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+@cache
 def has_compiler() -> bool:
-    """For a GPU, `torch.compile` needs Triton, which needs a C compiler."""
+    """On a GPU, our CTC loss and `torch.compile` need Triton, which needs a C compiler."""
     return bool(find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")))
 
 

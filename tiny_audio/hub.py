@@ -14,6 +14,8 @@ from tiny_audio.errors import UserError
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 TIMEOUT_S = 10
+# For `from_pretrained` on a folder. By default it also downloads kernels from the hub, and runs them.
+WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False, "local_files_only": True}
 
 logger = logging.getLogger(__name__)
 

@@ -43,7 +43,7 @@ def load_config(folder: Path, *model_types: str) -> Any:
 def load_weights(model_class: Any, folder: Path, config: Any, **options: Any) -> Any:
     """`from_pretrained`, except that weights absent from the files are an error rather than left random."""
     model, report = model_class.from_pretrained(
-        folder, config=config, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+        folder, config=config, output_loading_info=True, **hub.WEIGHTS_ONLY, **options
     )
     # wav2vec2's mask vector serves only in pre-training, and fine-tuned checkpoints leave it out.
     if missing := sorted(set(report["missing_keys"]) - {"masked_spec_embed"}):

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from tiny_audio.audio.decode import resample
 from tiny_audio.errors import UserError
+from tiny_audio.hub import WEIGHTS_ONLY
 from tiny_audio.languages import canonical
 from tiny_audio.records import Frames, Hypothesis, Waveform
 
@@ -28,9 +29,7 @@ class PretrainedRecognizer:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self.is_ctc = type(config) in transformers.MODEL_FOR_CTC_MAPPING
             auto = transformers.AutoModelForCTC if self.is_ctc else transformers.AutoModelForSpeechSeq2Seq
-            model, loading = auto.from_pretrained(
-                folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-            )
+            model, loading = auto.from_pretrained(folder, dtype=dtype, output_loading_info=True, **WEIGHTS_ONLY)
             self.processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         except (ValueError, ImportError, SafetensorError) as error:
             raise UserError(

@@ -4,7 +4,7 @@ On a CPU, torch's takes a logarithm and three exponentials for every cell of the
 the encoder under it. The kernel here multiplies rescaled probabilities instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from numba import njit
 from torch import Tensor
 
+from tiny_audio.hardware import has_compiler
 from tiny_audio.model.speech import send
 from tiny_audio.model.spelling import BLANK
 
@@ -25,7 +26,12 @@ TINY = 1e-290
 def ctc_loss(log_probs: Tensor, lengths: np.ndarray, spellings: Sequence[np.ndarray]) -> Tensor:
     """Summed over clips, from [B, T, units] normalised log-probabilities. A text too long for its clip adds nothing."""
     if log_probs.is_cpu:
-        return _Rescaled.apply(log_probs, lengths, spellings)
+        return _WithGradient.apply(log_probs, _rescaled, lengths, spellings)
+    if log_probs.is_cuda and has_compiler():
+        from tiny_audio.model.ctc_gpu import loss_and_gradient
+
+        with torch.cuda.device(log_probs.device):
+            return _WithGradient.apply(log_probs, loss_and_gradient, lengths, spellings)
     return reference_ctc_loss(log_probs, lengths, spellings)
 
 
@@ -34,23 +40,28 @@ def reference_ctc_loss(log_probs: Tensor, lengths: np.ndarray, spellings: Sequen
     return F.ctc_loss(log_probs.transpose(0, 1), units, lengths.tolist(), sizes, reduction="sum", zero_infinity=True)  # type: ignore[arg-type]
 
 
-class _Rescaled(torch.autograd.Function):
+class _WithGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, log_probs: Tensor, lengths: np.ndarray, spellings: Sequence[np.ndarray]) -> Tensor:
-        probs, ctx.grad, total = log_probs.detach().exp().numpy(), torch.zeros_like(log_probs), 0.0
-        for row, (length, units) in enumerate(zip(lengths, spellings, strict=True)):
-            loss = _forward_backward(probs[row, :length], units, ctx.grad[row].numpy())
-            if loss < -1:  # Underflow: the head is sure of some other text.
-                with torch.enable_grad():
-                    alone = log_probs[row : row + 1].detach().requires_grad_()
-                    exact = reference_ctc_loss(alone, lengths[row : row + 1], [units])
-                ctx.grad[row], loss = torch.autograd.grad(exact, alone)[0][0], exact.item()
-            total += loss
-        return log_probs.new_tensor(total)
+    def forward(ctx: Any, log_probs: Tensor, solve: Callable[..., tuple[Tensor, Tensor]], *clips: Any) -> Tensor:
+        loss, ctx.grad = solve(log_probs.detach(), *clips)
+        return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return ctx.grad * scale, None, None
+        return ctx.grad * scale, None, None, None
+
+
+def _rescaled(log_probs: Tensor, lengths: np.ndarray, spellings: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+    probs, grad, total = log_probs.exp().numpy(), torch.zeros_like(log_probs), 0.0
+    for row, (length, units) in enumerate(zip(lengths, spellings, strict=True)):
+        loss = _forward_backward(probs[row, :length], units, grad[row].numpy())
+        if loss < -1:  # Underflow: the head is sure of some other text.
+            with torch.enable_grad():
+                alone = log_probs[row : row + 1].detach().requires_grad_()
+                exact = reference_ctc_loss(alone, lengths[row : row + 1], [units])
+            grad[row], loss = torch.autograd.grad(exact, alone)[0][0], exact.item()
+        total += loss
+    return log_probs.new_tensor(total), grad
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tiny_audio.errors import UserError
+from tiny_audio.hub import WEIGHTS_ONLY
 from tiny_audio.model import attention
 from tiny_audio.model.layout import Layout, pack
 from tiny_audio.model.norm import fuse_norms
@@ -40,12 +41,10 @@ class Decoder(nn.Module):
 
     @classmethod
     def load(cls, folder: Path, dtype: torch.dtype) -> "Decoder":
-        safe = {"trust_remote_code": False, "local_files_only": True}
         try:
-            lm = AutoModelForCausalLM.from_pretrained(
-                folder, dtype=dtype, use_safetensors=True, attn_implementation="eager", **safe
-            )
-            return cls(lm.requires_grad_(False), AutoTokenizer.from_pretrained(folder, **safe))
+            lm = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager", **WEIGHTS_ONLY)
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+            return cls(lm.requires_grad_(False), tokenizer)
         except Exception as error:  # transformers and safetensors report a bad folder with many types.
             reason = str(error).partition("\n")[0]
             raise UserError(f"{folder} is not a causal LM with a tokenizer and safetensors weights: {reason}") from None
@@ -77,7 +76,7 @@ class Decoder(nn.Module):
         # Without a mask of some kind, transformers would wait for the GPU to find where position ids restart.
         unused_mask = ids.new_ones((1, 1, 1, 1), dtype=torch.bool)
         return self.body(
-            inputs_embeds=inputs[None],
+            inputs_embeds=inputs[None].clone(),  # Given a view, the first layer would be compiled apart.
             position_ids=layout.positions[None],
             attention_mask=unused_mask,
             use_cache=False,
