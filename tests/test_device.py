@@ -47,16 +47,17 @@ def device(request):
 class HostReads(TorchDispatchMode):
     """Collects the operations that need a tensor's values on the host, which on a GPU means waiting for it."""
 
-    def __init__(self):
+    def __init__(self, device):
         super().__init__()
-        self.found = set()
+        self.device, self.found = device, set()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         name = operation.__name__.partition(".")[0]
         by_mask = name.startswith("index") and isinstance(args[1], list)
-        if name in ("_local_scalar_dense", "nonzero", "masked_select", "masked_scatter_backward", "equal") or (
+        reads = name in ("_local_scalar_dense", "nonzero", "masked_select", "masked_scatter_backward", "equal") or (
             by_mask and any(index is not None and index.dtype == torch.bool for index in args[1])
-        ):
+        )
+        if reads and args[0].device.type == self.device.type:
             self.found.add(name)
         return operation(*args, **kwargs or {})
 
@@ -77,7 +78,7 @@ def record_reads(device, monkeypatch):
     found, record = [], replay.record
 
     def checked(function, inputs, pool):
-        with HostReads() as reads:
+        with HostReads(device) as reads:
             function(*inputs)
         found.append(reads.found)
         return record(function, inputs, pool) if device.type == "cuda" else function
@@ -152,7 +153,7 @@ def test_a_step_never_waits_for_the_device(tmp_path, name, device):
     optimizer = AdamWithMuon(
         [{"params": model.parameters(), "lr": 1e-3, "weight_decay": 0, "muon": False}], (0.9, 0.95), torch.bfloat16
     )
-    with HostReads() as reads, forbid_waiting(device):
+    with HostReads(device) as reads, forbid_waiting(device):
         with torch.autocast(device.type, torch.bfloat16):
             loss = loss_of(model) + ctc_loss(logits.log_softmax(2), np.array([9]), [np.array([1, 2])])
         loss.backward()
