@@ -56,12 +56,12 @@ def main(hours: str) -> None:
         stream = ShardDataModule(corpus, partial(token_ids, tokenizer), 512.0, (0,)).stream(0, 0, 1, 1)
         next(stream)
         first = time.perf_counter()
-        *_, last = islice(stream, 2000)
+        *_, last = islice(stream, 6000)
         rate = 3600 * sum(last.hours.values()) / (time.perf_counter() - start)
     print(
         f"{len(corpus.index.side):,} clips: first batch after {first - start:.1f} s, {peak_mb() - before_mb} MB added;"
     )
-    print(f"{rate:,.0f} s of audio a second over 2,000 batches, start-up included")
+    print(f"{rate:,.0f} s of audio a second over 6,000 batches, start-up included")
 
 
 if __name__ == "__main__":
