@@ -7,9 +7,7 @@ if TYPE_CHECKING:
     from tiny_audio.inference.transcriber import Transcriber
 
 
-def load(
-    model: str | os.PathLike[str], device: str = "auto", precision: str = "auto", **decoding: Any
-) -> "Transcriber":
+def load(model: str | os.PathLike[str], device: str = "auto", precision: str = "auto", **decoding: Any) -> Transcriber:
     """A transcriber for an export, a training run, a hub id or a transformers recogniser.
 
     `decoding` overrides the export's own options, as in `mode="ctc"`.

@@ -47,7 +47,7 @@ class Seen:
     def has_speaker(self, speaker: str | None) -> bool:
         return _holds(self.speakers, fingerprints([speaker])[0])
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         return Seen(**{name: np.union1d(values, getattr(other, name)) for name, values in vars(self).items()})
 
 

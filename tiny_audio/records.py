@@ -77,7 +77,7 @@ class FrontendSpec:
     speaker_model: str | None = None
     speaker_dim: int = 0
 
-    def require_same(self, other: "FrontendSpec", where: str) -> None:
+    def require_same(self, other: FrontendSpec, where: str) -> None:
         """Refuse frames from `where`, described by `other`, unless they hold every stream of this one, made alike."""
         wanted, found = asdict(self), asdict(other)
         for described in (wanted, found):

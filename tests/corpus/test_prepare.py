@@ -184,27 +184,25 @@ def test_decoding_overlaps_the_model(tmp_path):
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_sigkill_loses_and_repeats_nothing(tmp_path):
     sound = tone(0.1)
     clips = [made_clip(Utterance(f"c{n}", "a", ("en", "hi")[n % 2]), lambda: sound) for n in range(23)]
     context = multiprocessing.get_context("fork")
 
-    def stall_after(count, stalled):
-        calls = iter(range(count))
+    def stall_at(number, stalled):
+        def load():
+            while number >= 5 and not OutputFolder(tmp_path / "killed").receipt(number // 5 - 1):
+                time.sleep(0.01)  # These kills must follow a finished block.
+            stalled.set()
+            threading.Event().wait()
 
-        def encode(waveform):
-            if next(calls, None) is None:
-                while count > 7 and not OutputFolder(tmp_path / "killed").receipt(0):
-                    time.sleep(0.01)  # One kill must follow a finished block.
-                stalled.set()
-                threading.Event().wait()
-            return loudness_codes(waveform)
+        stuck = made_clip(clips[number].utterance, load)
+        run_in_blocks(tmp_path / "killed", [*clips[:number], stuck, *clips[number + 1 :]], loudness_codes)
 
-        run_in_blocks(tmp_path / "killed", clips, encode)
-
-    for count in (1, 4, 7, 5, 9):
+    for number in (0, 3, 7, 8, 16):
         stalled = context.Event()
-        process = context.Process(target=stall_after, args=(count, stalled))
+        process = context.Process(target=stall_at, args=(number, stalled))
         process.start()
         reached = stalled.wait(60)
         process.kill()

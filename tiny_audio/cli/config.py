@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -51,7 +52,8 @@ def run(name: str, task: Callable[[Config], None], arguments: Sequence[str]) -> 
 
     argv, sys.argv = sys.argv, [sys.argv[0], *map(_quoted, arguments)]
     try:
-        hydra.main(str(CONF), name, version_base="1.3")(call)()
+        with patch("argparse.ArgumentParser._check_help"):  # It rejects one of Hydra 1.3's help texts, which is lazy.
+            hydra.main(str(CONF), name, version_base="1.3")(call)()
     finally:
         sys.argv = argv
 

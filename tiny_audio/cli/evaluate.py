@@ -64,7 +64,7 @@ def _compose(arguments: list[str]) -> dict[str, Config]:
     return labelled
 
 
-def _plan(settings: Config, label: str) -> "Evaluation":
+def _plan(settings: Config, label: str) -> Evaluation:
     """Check all that can be checked without a model, so that the last of several runs cannot fail hours later."""
     from tiny_audio.inference.chunking import ChunkOptions
     from tiny_audio.inference.evalset import open_evalset
@@ -92,7 +92,7 @@ def _latest_export() -> str:
     return str(latest)
 
 
-def _run(evaluation: "Evaluation", settings: Config, folder: Path, load: Callable[..., Any]) -> dict[str, Any] | None:
+def _run(evaluation: Evaluation, settings: Config, folder: Path, load: Callable[..., Any]) -> dict[str, Any] | None:
     """The report, unless another rank gives it."""
     from tiny_audio.hardware import pick_device, pick_dtype
     from tiny_audio.inference.journal import Journal

@@ -57,7 +57,7 @@ def train(config: Config) -> None:
             print(f"Validation WER: {best.wer:.2f}%\nModel: {folder / 'model'}")
 
 
-def build_run(config: Config, folder: Path) -> "Run":
+def build_run(config: Config, folder: Path) -> Run:
     """Check the settings first, then fetch the decoder, then read the shards: the cheapest failure comes first."""
     from tiny_audio.audio.augment import Augmenter
     from tiny_audio.data.datamodule import Corpus
@@ -101,7 +101,7 @@ def build_run(config: Config, folder: Path) -> "Run":
     return Run(folder, start, corpus, listen, stages, optimiser, lora, decoding, machine, config["seed"])
 
 
-def _stages(settings: Config, max_steps: int | None) -> "list[Stage]":
+def _stages(settings: Config, max_steps: int | None) -> list[Stage]:
     from tiny_audio.model.encoder import Noise
     from tiny_audio.training.stage import Stage
 

@@ -66,7 +66,7 @@ class Pairing:
             return self.sentence_gap_s
         return self.comma_gap_s if text.endswith(PAUSES) else self.word_gap_s
 
-    def _pools(self, clips: Iterable[Clip], seed: int) -> dict[str, "_Pool"]:
+    def _pools(self, clips: Iterable[Clip], seed: int) -> dict[str, _Pool]:
         """A seeded sample of each language, so that memory follows the number of pairs and not the corpus."""
         samples: dict[str, list[tuple[int, int, Clip]]] = defaultdict(list)
         for position, clip in enumerate(clips):

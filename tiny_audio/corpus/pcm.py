@@ -54,7 +54,7 @@ def _utterance(row: Row, where: str) -> Utterance:
 def _speaker_vectors(folder: Path) -> np.ndarray:
     try:
         vectors = np.load(folder / VECTORS, mmap_mode="r")
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         raise UserError(f"{folder / VECTORS} is not a whole NumPy array. Copy it again, or remove it.") from None
     clips = sum(1 for _ in json_rows(folder / META))
     if vectors.ndim != 2 or len(vectors) != clips:

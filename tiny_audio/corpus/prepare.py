@@ -39,7 +39,7 @@ class Content:
     """How many of them may be inside a model at once."""
 
     @classmethod
-    def frames(cls, spec: FrontendSpec, encode: Callable[[Waveform], Frames], lanes: int = 1) -> "Content":
+    def frames(cls, spec: FrontendSpec, encode: Callable[[Waveform], Frames], lanes: int = 1) -> Content:
         free_lane = threading.Semaphore(lanes)
 
         def read(clip: Clip) -> tuple[float, Frames]:
@@ -50,7 +50,7 @@ class Content:
         return cls(spec, read, lanes)
 
     @classmethod
-    def audio(cls, spec: FrontendSpec) -> "Content":
+    def audio(cls, spec: FrontendSpec) -> Content:
         def read(clip: Clip) -> tuple[float, Frames]:
             waveform = clip.load()
             return waveform.duration_s, Frames(audio=encode_audio(waveform))
@@ -58,7 +58,7 @@ class Content:
         return cls(spec, read)
 
     @classmethod
-    def tokens(cls, spec: FrontendSpec) -> "Content":
+    def tokens(cls, spec: FrontendSpec) -> Content:
         """Those that came with the corpus. Its audio is left unread."""
 
         def read(clip: Clip) -> tuple[float, Frames]:

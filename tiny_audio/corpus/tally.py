@@ -14,7 +14,7 @@ class Total:
     seconds: float
 
     @classmethod
-    def of(cls, utterance: Utterance) -> "Total":
+    def of(cls, utterance: Utterance) -> Total:
         return cls(utterance.language or "und", utterance.source or "unknown", 1, utterance.duration_s or 0.0)
 
 

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from lightning import LightningDataModule
@@ -27,12 +27,13 @@ MAX_TEXT_SAMPLE = 50_000
 
 def _die_with_parent(_: int) -> None:
     """After a kill, a worker with unread batches would wait on its pipe for ever."""
-    if sys.platform == "linux":
-        set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
-READ_AHEAD = {"num_workers": 1, "prefetch_factor": 16, "worker_init_fn": _die_with_parent}
+READ_AHEAD: dict[str, Any] = {"num_workers": 1, "prefetch_factor": 16}
+if sys.platform == "linux":  # By default a server would be the worker's parent, and it would import everything anew.
+    READ_AHEAD |= {"multiprocessing_context": "fork", "worker_init_fn": _die_with_parent}
 
 
 class Example(NamedTuple):

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 class Recognizer(Protocol):
     @property
-    def export(self) -> "Export | None":
+    def export(self) -> Export | None:
         """None for a model that is not ours, which takes waveforms only."""
 
     def recognize(

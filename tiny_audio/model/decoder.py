@@ -40,7 +40,7 @@ class Decoder(nn.Module):
         fuse_norms(self.body)
 
     @classmethod
-    def load(cls, folder: Path, dtype: torch.dtype) -> "Decoder":
+    def load(cls, folder: Path, dtype: torch.dtype) -> Decoder:
         try:
             lm = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager", **WEIGHTS_ONLY)
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
@@ -120,7 +120,7 @@ class Decoder(nn.Module):
             alone = self.lm(torch.cat([ids[:2], ids[6:]])[None], use_cache=False).logits[0, 2:].float()
             self.body.set_attn_implementation(attention.NAME)
             same = (packed - alone).std() < (0.01 if self.lm.dtype == torch.float32 else 0.2) * alone.std()
-        except (TypeError, ValueError, RuntimeError, IndexError):
+        except TypeError, ValueError, RuntimeError, IndexError:
             same = False
         if not same or self.body.config._attn_implementation != attention.NAME:
             raise UserError(

@@ -26,7 +26,7 @@ class Layout:
     """[B, Q]: the packed tokens of each clip. Padding repeats token 0."""
     outputs: Tensor
     """[N]: where each packed token is in the flattened `rows`."""
-    memory: "Memory | None" = None
+    memory: Memory | None = None
     slots: Tensor | None = None
     """[B, Q]: where `rows` go in `memory`."""
     distance: Tensor | None = None
@@ -35,7 +35,7 @@ class Layout:
     """[B + 1] int32, for variable-length attention: the rows share no token, and lie end to end."""
 
 
-def pack(shared: int, lengths: np.ndarray, device: torch.device, memory: "Memory | None" = None) -> Layout:
+def pack(shared: int, lengths: np.ndarray, device: torch.device, memory: Memory | None = None) -> Layout:
     """The layout of `shared` tokens that open every row, followed by each row's own `lengths` tokens."""
     own = within(lengths + shared, lengths.max() + shared)
     own[1:, :shared] = False

@@ -37,7 +37,7 @@ class References:
         self.unspaced = np.array([is_unspaced(language, text) for language, text in rows], dtype=bool)
         self.texts = self._normalize(texts)
         self.words = np.array([len(text.split()) for text in self.texts], dtype=np.int64)
-        self.chars = np.array(list(map(len, map(_characters, self.texts, self.unspaced))), dtype=np.int64)
+        self.chars = np.array(list(map(len, map(_characters, self.texts, self.unspaced, strict=True))), np.int64)
 
     def lengths(self, metric: str = "wer") -> np.ndarray:
         return self.chars if metric == "cer" else self.words

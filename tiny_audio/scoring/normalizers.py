@@ -30,11 +30,8 @@ _keep_marks = BasicTextNormalizer(preserve_marks=True)
 
 @cache
 def whisper_english() -> EnglishTextNormalizer:
-    """Whisper's rules, less four that the package adds to them, one of which makes "cause" equal "because"."""
-    normalizer = EnglishTextNormalizer()
-    for word in ("kinda", "sorta", "dunno", "cause"):
-        normalizer.replacers.pop(rf"\b{word}\b", None)
-    return normalizer
+    """Without the package's own rules, one of which makes "cause" equal "because"."""
+    return EnglishTextNormalizer(compat="whisper")
 
 
 @cache
@@ -59,7 +56,7 @@ def _apply_rules(stretch: str, word_before: bool, word_after: bool) -> tuple[str
     """Some rules act differently at a text's edge, so an "x" stands in for each plain neighbour."""
     try:
         words = whisper_english()("x " * word_before + stretch + " x" * word_after).split()
-    except (AssertionError, ValueError):  # A repetition loop can spell a number too long for Python's int.
+    except AssertionError, ValueError:  # A repetition loop can spell a number too long for Python's int.
         return tuple(stretch.split())
     return tuple(words[word_before : len(words) - word_after])
 

@@ -208,7 +208,7 @@ def _percentiles(report: Report) -> str:
 def _format_table(table: Table) -> str:
     rows = [table.columns, *table.text_rows()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows]
     return "\n".join(lines if table.title == "Result" else [table.title, *lines])
 
 

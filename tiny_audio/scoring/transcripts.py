@@ -66,7 +66,7 @@ class Transcripts:
             raise UserError(f'{self.name}: {ids[texts.index(None)]!r} has no "{role}". Give it one, even if empty.')
         return texts
 
-    def require_same_rows(self, other: "Transcripts") -> None:
+    def require_same_rows(self, other: Transcripts) -> None:
         """A comparison is made on the whole set and on one set of references, or not at all."""
         for whole, part in ((self, other), (other, self)):
             if missing := [id for id in whole.rows if id not in part.rows]:
@@ -91,7 +91,7 @@ def read_transcripts(path: Path) -> Transcripts:
     if file.name == HYPOTHESES and report.is_file():
         try:
             run = dict(json.loads(report.read_bytes()).get("run", {}))
-        except (ValueError, AttributeError, TypeError):
+        except ValueError, AttributeError, TypeError:
             raise UserError(f"{report} is damaged. Delete it: the scores need only {HYPOTHESES}.") from None
     return Transcripts(str(path), read_rows(file), run)
 
@@ -147,7 +147,7 @@ def _number(key: str, value: Any) -> float:
     try:
         if 0 <= float(value) < math.inf:
             return float(value)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         pass
     raise ValueError(f'"{key}" is {value!r}. Write a number from zero up, such as 2.5.')
 
@@ -185,7 +185,7 @@ def _json_lines(path: Path, lines: Lines) -> Records:
         try:
             found = json.loads(line)
             record = dict(zip(_field_names(tuple(found.keys())), found.values(), strict=True))
-        except (ValueError, AttributeError, RecursionError):
+        except ValueError, AttributeError, RecursionError:
             raise UserError(f"{path}, line {number} is not a JSON object. Put one whole object on each line.") from None
         yield number, record
 

@@ -128,7 +128,8 @@ class SpeechModule(LightningModule):
             self.stage.batch_s / self.trainer.accumulate_grad_batches * model.blueprint.frontend.frame_rate_hz
         )
         for rows in np.split(np.arange(len(clips)), np.flatnonzero(np.diff(seconds // batch_frames)) + 1):
-            encoded, some = model.encode([clips[row] for row in rows]), [examples[row] for row in rows]
+            span = slice(rows[0], rows[-1] + 1)
+            encoded, some = model.encode(clips[span]), examples[span]
             if self.stage.runs_decoder:
                 total += model.loss(model.projector(encoded, mask_below), [e.tokens for e in some]).item()
             else:
