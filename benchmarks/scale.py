@@ -56,7 +56,7 @@ def main(hours: str) -> None:
         stream = ShardDataModule(corpus, partial(token_ids, tokenizer), 512.0, (0,)).stream(0, 0, 1, 1)
         next(stream)
         first = time.perf_counter()
-        *_, last = islice(stream, 6000)
+        last = next(islice(stream, 5999, None))
         rate = 3600 * sum(last.hours.values()) / (time.perf_counter() - start)
     print(
         f"{len(corpus.index.side):,} clips: first batch after {first - start:.1f} s, {peak_mb() - before_mb} MB added;"

@@ -37,8 +37,8 @@ def test_a_pass_holds_each_clip_once_in_tight_mixed_batches_from_a_bounded_cache
     ]
     data, reads = module(str(toy_shards(tmp_path, rows, thinkspark_spec(None), 100)), 120.0), []
     monkeypatch.setattr(sampler, "WINDOW_BYTES", 4 << 20)
-    read_rows = datamodule.read_rows
-    monkeypatch.setattr(datamodule, "read_rows", lambda path, *a, **k: reads.append(path) or read_rows(path, *a, **k))
+    read = datamodule.RowGroup
+    monkeypatch.setattr(datamodule, "RowGroup", lambda path, *a: reads.append(path) or read(path, *a))
     batches, stream = [], data.stream(0, 0, 1, 1)
     while sum(map(len, batches)) < len(data.corpus.training):
         batches.append(next(stream).examples)

@@ -6,7 +6,7 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from tiny_audio.audio.decode import read_audio
 from tiny_audio.data import sampler
 from tiny_audio.data.index import ShardIndex
-from tiny_audio.data.shards import Row, read_rows
+from tiny_audio.data.shards import Row, RowGroup
 from tiny_audio.data.split import TRAIN, VALIDATION
 from tiny_audio.data.text import training_text
 from tiny_audio.errors import UserError
@@ -63,7 +63,7 @@ class Reader:
 
     def __init__(self, index: ShardIndex) -> None:
         self.index, self.size_bytes = index, 0
-        self.cache: OrderedDict[int, list[Row]] = OrderedDict()
+        self.cache: OrderedDict[int, RowGroup] = OrderedDict()
 
     def __getitem__(self, row: int) -> Row:
         number, groups = self.index.group[row], self.index.groups
@@ -71,7 +71,7 @@ class Reader:
         if number not in self.cache:
             while self.cache and self.size_bytes > 1.25 * sampler.WINDOW_BYTES:
                 self.size_bytes -= groups[self.cache.popitem(last=False)[0]].size_bytes
-            self.cache[number] = list(read_rows(group.path, self.index.spec, group=group.number))
+            self.cache[number] = RowGroup(group.path, self.index.spec, group.number)
             self.size_bytes += group.size_bytes
         self.cache.move_to_end(number)
         return self.cache[number][row - group.rows.start]
@@ -116,10 +116,10 @@ class Corpus:
 
     def characters(self) -> list[str]:
         """Every character of the training text, however rare, as it is written once cleaned."""
-        found: set[str] = set()
-        for text in self.index.texts(self.training):
-            found.update(text)
-        return [self.clean(char) for char in found]
+        found: set[int] = set()
+        for texts in batched(self.index.texts(self.training), 10_000, strict=False):
+            found.update(np.bincount(np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")).nonzero()[0].tolist())
+        return [self.clean(chr(code)) for code in found]
 
     def clip(self, frames: Frames, seed: Sequence[int] | None = None) -> Frames | Waveform:
         """Stored audio is decoded and, given a seed, augmented."""

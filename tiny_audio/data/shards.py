@@ -187,48 +187,65 @@ def read_columns(file: pq.ParquetFile, names: Iterable[str], group: int | None =
 def read_utterances(path: Path) -> list[Utterance]:
     rate_hz = read_spec([path]).frame_rate_hz
     with open_shard(path) as file:
-        return _utterances(read_columns(file, [*UTTERANCE_COLUMNS.values(), "num_frames"]), rate_hz)
+        table = read_columns(file, [*UTTERANCE_COLUMNS.values(), "num_frames"])
+    return [_utterance(row, rate_hz) for row in table.to_pylist()]
 
 
-def _utterances(table: pa.Table, frame_rate_hz: float) -> list[Utterance]:
-    utterances = []
-    for row in table.select([*UTTERANCE_COLUMNS.values(), "num_frames"]).to_pylist():
-        fields = {name: row[column] for name, column in UTTERANCE_COLUMNS.items()}
-        fields["text"], fields["origins"] = fields["text"] or "", tuple(fields["origins"] or ())
-        fields["duration_s"] = fields["duration_s"] or (row["num_frames"] or 0) / frame_rate_hz
-        utterances.append(Utterance(**fields))
-    return utterances
+def _utterance(row: dict[str, Any], frame_rate_hz: float) -> Utterance:
+    fields = {name: row[column] for name, column in UTTERANCE_COLUMNS.items()}
+    fields["text"], fields["origins"] = fields["text"] or "", tuple(fields["origins"] or ())
+    fields["duration_s"] = fields["duration_s"] or (row["num_frames"] or 0) / frame_rate_hz
+    return Utterance(**fields)
 
 
-def read_rows(
-    path: Path, spec: FrontendSpec, on_bad: Callable[[str], None] | None = None, group: int | None = None
-) -> Iterator[Row]:
-    """The rows of a shard, or of one row group, with the streams that `spec` names.
+class RowGroup:
+    """A row group's rows, with the streams that `spec` names. Each is built and checked only when it is asked for."""
 
-    A bad row raises, unless `on_bad` is given: that is told of it, and the row is left out.
-    """
-    # Values that each stream holds for a frame.
-    widths = {"cb0": min(spec.num_codebooks, 1), "more_codes": max(spec.num_codebooks - 1, 0)}
-    widths |= {"energy": int(spec.energy), "f0": int(spec.pitch is not None), "features": spec.feature_dim}
-    widths = {name: width for name, width in widths.items() if width}
-    streams = [*widths, *["speaker_vector"] * bool(spec.speaker_dim)]
+    def __init__(self, path: Path, spec: FrontendSpec, number: int) -> None:
+        self.path, self.spec, self.number = path, spec, number
+        widths = {"cb0": min(spec.num_codebooks, 1), "more_codes": max(spec.num_codebooks - 1, 0)}
+        widths |= {"energy": int(spec.energy), "f0": int(spec.pitch is not None), "features": spec.feature_dim}
+        self.widths = {name: width for name, width in widths.items() if width}
+        """Values that each stream holds for a frame."""
+        self.streams = [*self.widths, *["speaker_vector"] * bool(spec.speaker_dim)]
+        plain = [*UTTERANCE_COLUMNS.values(), "num_frames", "audio"]
+        with open_shard(path) as file:
+            table = read_columns(file, [*plain, *self.streams], number)
+        self.columns = table.select(plain).to_pydict() | {name: _arrays(table[name]) for name in self.streams}
+
+    def __len__(self) -> int:
+        return len(self.columns["num_frames"])
+
+    def __getitem__(self, place: int) -> Row:
+        row, spec = {name: column[place] for name, column in self.columns.items()}, self.spec
+        utterance, count, audio = _utterance(row, spec.frame_rate_hz), row["num_frames"] or 0, row["audio"]
+        sizes = {name: count * self.widths[name] if name in self.widths else spec.speaker_dim for name in self.streams}
+        values = {name: row[name] for name in self.streams}
+        fault = None if audio else _fault(values, sizes, spec.codebook_size)
+        if fault is None and utterance.id and count:
+            return utterance, Frames(audio=audio) if audio else _frames(values, count)
+        with open_shard(self.path) as file:
+            place += sum(file.metadata.row_group(earlier).num_rows for earlier in range(self.number))
+        raise BadRow(f"{self.path}, row {place} ({utterance.id}): {fault or 'it has no id or no frames'}")
+
+
+class BadRow(UserError):
+    def __str__(self) -> str:
+        return f"{self.args[0]}. `tiny-audio inspect` lists every bad row."
+
+
+def read_rows(path: Path, spec: FrontendSpec, on_bad: Callable[[str], None] | None = None) -> Iterator[Row]:
+    """A shard's rows. A bad one raises, unless `on_bad` is given: that is told of it, and the row is left out."""
     with open_shard(path) as file:
-        for number in range(file.num_row_groups) if group is None else [group]:
-            table = read_columns(file, [*UTTERANCE_COLUMNS.values(), "num_frames", "audio", *streams], number)
-            columns = {name: _arrays(table[name]) for name in streams}
-            rest = _utterances(table, spec.frame_rate_hz), table["num_frames"].to_pylist(), table["audio"].to_pylist()
-            for row, (utterance, count, audio) in enumerate(zip(*rest, strict=True)):
-                values = {name: column[row] for name, column in columns.items()}
-                sizes = {name: (count or 0) * widths[name] if name in widths else spec.speaker_dim for name in streams}
-                fault = None if audio else _fault(values, sizes, spec.codebook_size)
-                if fault is None and utterance.id and count:
-                    yield utterance, Frames(audio=audio) if audio else _frames(values, count)
-                    continue
-                row += sum(file.metadata.row_group(earlier).num_rows for earlier in range(number))
-                message = f"{path}, row {row} ({utterance.id}): {fault or 'it has no id or no frames'}"
+        numbers = range(file.num_row_groups)
+    for group in (RowGroup(path, spec, number) for number in numbers):
+        for place in range(len(group)):
+            try:
+                yield group[place]
+            except BadRow as error:
                 if on_bad is None:
-                    raise UserError(f"{message}. `tiny-audio inspect` lists every bad row.")
-                on_bad(message)
+                    raise
+                on_bad(error.args[0])
 
 
 def _arrays(column: pa.ChunkedArray) -> list[np.ndarray]:
