@@ -1,6 +1,6 @@
 """The GPU's paths against fp32 on the CPU: `pytest tests/test_device.py --device cuda`. Nothing is downloaded.
 
-On the CPU, plain stand-ins take the place of the two things that only CUDA has, its attention kernel and its graphs.
+On the CPU, plain stand-ins take the place of CUDA's attention kernel and graphs, and Triton's kernel is interpreted.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -162,16 +162,19 @@ def test_a_step_never_waits_for_the_device(tmp_path, name, device):
     assert not reads.found
 
 
-@pytest.mark.parametrize("longest", [3, 100, 500])
-def test_the_ctc_loss_equals_torchs_there(device, longest):
-    random = np.random.default_rng(longest)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_the_triton_ctc_loss_equals_torchs(device, seed):
+    solve = pytest.importorskip("tiny_audio.model.ctc_gpu").loss_and_gradient
+    random, longest = np.random.default_rng(seed), 12 if device.type == "cpu" else 500
     lengths = np.array([2 * longest, 5, 2, 1, *random.integers(1, 2 * longest, 3)])
     spellings = [random.integers(1, 6, size) for size in (longest, 0, 3, 1, *random.integers(longest, size=3))]
     logits = torch.from_numpy(3 * random.normal(size=(len(lengths), 2 * longest, 6))).requires_grad_()
-    ours = ctc_loss(logits.float().to(device).log_softmax(2), lengths, spellings).cpu()
-    torchs = reference_ctc_loss(logits.log_softmax(2), lengths, spellings)
-    torch.testing.assert_close(ours, torchs.float(), rtol=1e-5, atol=1e-3)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in (ours, torchs)), atol=5e-3, rtol=0)
+    expected = reference_ctc_loss(log_probs := logits.log_softmax(2), lengths, spellings)
+    loss, gradient = solve(log_probs.detach().float().to(device), lengths, spellings)
+    torch.testing.assert_close(loss.cpu(), expected.float(), rtol=1e-5, atol=0)
+    found = torch.autograd.grad(log_probs, logits, gradient.cpu().double(), retain_graph=True)
+    torch.testing.assert_close(found, torch.autograd.grad(expected, logits), rtol=0, atol=5e-3)
 
 
 def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device):
