@@ -14,14 +14,14 @@ NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
 
 
 def pack_layers(model: nn.Module) -> None:
-    """Speed up the model's frozen linear layers and 2-d convolutions. Their weights must then stay as they are."""
+    """Speed up the model's frozen linear layers. Their weights must then stay as they are."""
     if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
         return
     types = (torch.float32, torch.bfloat16) if OPS._is_mkldnn_bf16_supported() else (torch.float32,)
     for layer in model.modules():
-        packed = {nn.Linear: PackedLinear, nn.Conv2d: PackedConv}.get(type(layer))
-        if packed and all(p.is_cpu and p.dtype in types and not p.requires_grad for p in layer.parameters()):
-            layer.__class__ = packed
+        frozen = (p.is_cpu and p.dtype in types and not p.requires_grad for p in layer.parameters())
+        if type(layer) is nn.Linear and all(frozen):
+            layer.__class__ = PackedLinear
 
 
 class PackedLinear(nn.Linear):
@@ -53,19 +53,3 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
         return _multiply(grad, ctx.layer.transposed), None
-
-
-class PackedConv(nn.Conv2d):
-    """For inference, on inputs with their channels last."""
-
-    @cached_property
-    def geometry(self) -> tuple[Any, ...]:
-        return self.padding, self.stride, self.dilation, self.groups
-
-    @cached_property
-    def packed(self) -> Tensor:
-        weight = self.weight.contiguous(memory_format=torch.channels_last)
-        return OPS._reorder_convolution_weight(weight, *self.geometry, [1, self.in_channels, weight.shape[2], 1000])
-
-    def forward(self, input: Tensor) -> Tensor:
-        return OPS._convolution_pointwise.default(input, self.packed, self.bias, *self.geometry, *NO_ACTIVATION)

@@ -1,7 +1,7 @@
 """Mimi's convolution stack, rearranged for speed. It computes what transformers' `MimiEncoder` does.
 
-As shipped, the stack spends most of its time moving activations through memory. Here time comes first, which is the
-order that oneDNN computes in, and the layers at high rates run on tiles that stay in the cache.
+As shipped, the stack spends most of its time moving activations through memory. Here time comes first, so that a
+convolution is a matrix product, and the layers at high rates run on tiles that stay in the cache.
 """
 
 import numba
@@ -42,18 +42,22 @@ class Seanet(nn.Module):
 
 
 class CausalConv(nn.Module):
-    """[T, in] -> [ceil(T / stride), out], as a picture one pixel high with its channels last."""
+    """[T, in] -> [ceil(T / stride), out], as a linear map of each window.
+
+    oneDNN's convolutions want their weights in another layout for each length, and are slow to rearrange them.
+    """
 
     def __init__(self, conv: nn.Conv1d) -> None:
         super().__init__()
-        (size,), (self.stride,) = conv.kernel_size, conv.stride
-        shape = conv.in_channels, conv.out_channels, (1, size), (1, self.stride), (0, size - self.stride)
-        self.conv = nn.Conv2d(*shape, device="meta")
-        self.conv.weight, self.conv.bias = nn.Parameter(conv.weight[:, :, None], False), conv.bias
+        (self.size,), (self.stride,) = conv.kernel_size, conv.stride
+        self.linear = nn.Linear(self.size * conv.in_channels, conv.out_channels, device="meta")
+        self.linear.weight, self.linear.bias = nn.Parameter(conv.weight.mT.flatten(1), False), conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv(x[None, None].permute(0, 3, 1, 2))
-        return y[0, :, 0].T[: -(-len(x) // self.stride)].contiguous()
+        if self.size > 1:
+            padded, width = F.pad(x, (0, 0, self.size - self.stride, -len(x) % self.stride)), x.shape[1]
+            x = padded.view(-1).unfold(0, self.size * width, self.stride * width).contiguous()
+        return self.linear(x)
 
 
 class Elu(nn.Module):
