@@ -51,7 +51,8 @@ class CausalConv(nn.Module):
         super().__init__()
         (self.size,), (self.stride,) = conv.kernel_size, conv.stride
         self.linear = nn.Linear(self.size * conv.in_channels, conv.out_channels, device="meta")
-        self.linear.weight, self.linear.bias = nn.Parameter(conv.weight.mT.flatten(1), False), conv.bias
+        self.linear.load_state_dict({"weight": conv.weight.mT.flatten(1), "bias": conv.bias}, assign=True)
+        self.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.size > 1:
