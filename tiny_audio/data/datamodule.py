@@ -6,7 +6,7 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import batched, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,10 +116,10 @@ class Corpus:
 
     def characters(self) -> list[str]:
         """Every character of the training text, however rare, as it is written once cleaned."""
-        found: set[int] = set()
-        for texts in batched(self.index.texts(self.training), 10_000, strict=False):
-            found.update(np.bincount(np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")).nonzero()[0].tolist())
-        return [self.clean(chr(code)) for code in found]
+        found: set[str] = set()
+        for text in self.index.texts(self.training):
+            found.update(text)
+        return [self.clean(char) for char in found]
 
     def clip(self, frames: Frames, seed: Sequence[int] | None = None) -> Frames | Waveform:
         """Stored audio is decoded and, given a seed, augmented."""

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -127,9 +128,9 @@ class SpeechModule(LightningModule):
         batch_frames = (
             self.stage.batch_s / self.trainer.accumulate_grad_batches * model.blueprint.frontend.frame_rate_hz
         )
-        for rows in np.split(np.arange(len(clips)), np.flatnonzero(np.diff(seconds // batch_frames)) + 1):
-            span = slice(rows[0], rows[-1] + 1)
-            encoded, some = model.encode(clips[span]), examples[span]
+        cuts = np.flatnonzero(np.diff(seconds // batch_frames)) + 1
+        for start, stop in pairwise([0, *cuts.tolist(), len(clips)]):
+            encoded, some = model.encode(clips[start:stop]), examples[start:stop]
             if self.stage.runs_decoder:
                 total += model.loss(model.projector(encoded, mask_below), [e.tokens for e in some]).item()
             else:
