@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -36,24 +37,25 @@ class Enough(Exception):
 class Stopwatch(DummyLogger):
     """Reads the hours seen from the run's own log, and stops it before it validates."""
 
-    def __init__(self, audio_s: float, clock: Callable[[], float]) -> None:
+    def __init__(self, audio_s: float, clock: Callable[[], float], warm_steps: int) -> None:
         super().__init__()
-        self.audio_s, self.clock, self.marks = audio_s, clock, []
+        self.audio_s, self.clock, self.warm_steps, self.marks = audio_s, clock, warm_steps, []
 
     def log_metrics(self, metrics: dict[str, float], step: int) -> None:
+        if step < self.warm_steps:
+            return
         hours = sum(value for name, value in metrics.items() if name.startswith("hours/"))
         self.marks.append((3600 * hours, self.clock()))
         if self.marks[-1][0] - self.marks[0][0] >= self.audio_s:
             raise Enough
 
 
-def our_steps(bench: Bench, overrides: Sequence[str], clock: Callable[[], float]) -> list[float]:
-    """Seconds of audio, and how far the clock moved. Steps up to the first log, which compile, are left out."""
+def our_steps(bench: Bench, overrides: Sequence[str], watch: Stopwatch) -> list[float]:
+    """Seconds of audio, and how far the watch's clock moved."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
         fixed = [f"trainer.device={bench.device}", "stages.ctc.steps=0"]
         fixed += ["trainer.log_every=1"] * (bench.device.type == "cpu")  # On a GPU, logging waits for the step.
         config = resolve(compose("train", [*overrides, *fixed]))
-    watch = Stopwatch(bench.training_s, clock)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Enough):
         build_run(config, Path(folder)).fit([watch])
     return np.subtract(watch.marks[-1], watch.marks[0]).tolist()
@@ -61,14 +63,19 @@ def our_steps(bench: Bench, overrides: Sequence[str], clock: Callable[[], float]
 
 def ours(bench: Bench, overrides: Sequence[str], **notes: float) -> Side:
     """The steps' matrix products are counted in an untimed run, and set against the machine's best rate."""
-    with flop_counter() as counter:
-        flops = our_steps(bench, [*overrides, "trainer.compile=false"], counter.get_total_flops)[1]
+    with flop_counter() as counter, patch("tiny_audio.training.run.TrainingPass", return_value=None):
+        watch = Stopwatch(bench.training_s, counter.get_total_flops, 1)
+        counted_s, flops = our_steps(bench, [*overrides, "trainer.compile=false"], watch)
     best = product_rate(bench.device, pick_dtype(bench.device))
 
     def side() -> Result:
-        audio_s, seconds = our_steps(bench, overrides, now)
-        shares = {"machine_gflops": round(best / 1e9), "product_share": round(flops / seconds / best, 2)}
-        return Result(audio_s, seconds, notes | shares)
+        # A GPU's first steps compile and record, and the later ones are too quick to time in small numbers.
+        times, warm_steps = (8, 50) if bench.device.type == "cuda" else (1, 1)
+        start, watch = now(), Stopwatch(times * bench.training_s, now, warm_steps)
+        audio_s, seconds = our_steps(bench, overrides, watch)
+        notes.setdefault("first_start_s", round(watch.marks[0][1] - start, 1))
+        share = flops / counted_s * audio_s / seconds / best
+        return Result(audio_s, seconds, notes | {"machine_gflops": round(best / 1e9), "product_share": round(share, 2)})
 
     return side
 

@@ -4,8 +4,9 @@ On the CPU, plain stand-ins take the place of CUDA's attention kernel and graphs
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +24,9 @@ from tiny_audio.inference.recognizers import load_recognizer
 from tiny_audio.model import attention
 from tiny_audio.model.ctc_loss import ctc_loss, reference_ctc_loss
 from tiny_audio.model.decoder import score_in_place, score_plainly
+from tiny_audio.model.training_pass import TrainingPass
 from tiny_audio.training.optimiser import AdamWithMuon
+from tiny_audio.training.stage import Lora
 
 CLIPS = [toy_frames(text) for text in ("red fox runs green owl hill", "owl", "hill sleeps")]
 TEXTS = [[20, 21, 22], [23], [24, 25]]
@@ -138,6 +141,40 @@ def test_a_replayed_front_end_gives_the_same_frames(tmp_path, miniature, device,
             np.testing.assert_array_equal(found.codes, frames.codes)
             torch.testing.assert_close(found.features, frames.features, atol=0.02, rtol=0.02)
     assert 0 < len(reads) < len(clips)
+
+
+@pytest.mark.parametrize(
+    ("name", "learning"), [("gemma3", "decoder"), ("qwen3", "lora"), ("smollm2", "projector"), ("gemma3", "compiled")]
+)
+def test_replayed_training_passes_give_the_same_gradients(tmp_path, name, learning, device, monkeypatch):
+    def gradient(*batches):
+        model.zero_grad()
+        for times in batches:
+            with torch.autocast(device.type, torch.bfloat16):
+                loss = model.loss(model.projector(model.encode(CLIPS * times)), TEXTS * times)
+            loss.backward()
+        return torch.cat([weight.grad.flatten() for weight in learners])
+
+    if device.type == "cpu":
+        monkeypatch.setattr(hardware, "has_varlen_attention", lambda _: True)
+        monkeypatch.setattr(attention, "varlen_attn", varlen_by_rows)
+        monkeypatch.setattr(replay, "side_stream", nullcontext)
+        monkeypatch.setattr(replay, "capture", lambda function, *_: (function, None))
+    model = mini_model(tmp_path, name, "mlp")
+    model.decoder.requires_grad_(learning in ("decoder", "compiled"))
+    if learning == "lora":
+        Lora(2, None, "all-linear").attach(model, SimpleNamespace(lr={"lora": 1}))
+    learners, replayed = [weight for weight in model.to(device).parameters() if weight.requires_grad], None
+    for batches in ([1], [9, 8], [1, 2, 9]):  # Shapes grow and recur, and gradients accumulate.
+        model.training_pass, replayed = None, replayed or TrainingPass(model.decoder)
+        with torch.compiler.set_stance("force_eager"):
+            expected = gradient(*batches)
+        if learning == "compiled" and device.type == "cuda" and batches == [1]:
+            model.decoder.compile_layers()
+        model.training_pass = replayed
+        assert (gradient(*batches) - expected).norm() < 0.03 * expected.norm()
+        torch.optim.SGD(learners, 0.3 / expected.norm().item()).step()
+    assert len(replayed.workspace.recordings) > 1
 
 
 def test_the_loss_that_is_compiled_equals_the_plain_one(device):

@@ -2,7 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -27,7 +28,7 @@ class Replays:
         self.unrecorded, self.lock = unrecorded, threading.Lock()
         self.calls: Counter[tuple[torch.Size, ...]] = Counter()
         self.graphs: dict[tuple[torch.Size, ...], Function] = {}
-        self.pool = torch.cuda.graph_pool_handle() if torch.cuda.is_available() else None
+        self.pool = new_pool()
 
     def __call__(self, function: Function, *inputs: Tensor) -> Tensor:
         if not can_record(inputs[0].device):
@@ -43,24 +44,44 @@ class Replays:
 
 
 def record(function: Function, inputs: Sequence[Tensor], pool: object) -> Function:
-    held, graph, device = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph(), inputs[0].device
-    (stream := _side_stream(device)).wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.device(device), torch.cuda.stream(stream):
+    held, device = [tensor.clone() for tensor in inputs], inputs[0].device
+    with side_stream(device):
         function(*held)  # Libraries set themselves up on a first call, which cannot be recorded.
-        graph.capture_begin(pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
-        output = function(*held)
-        graph.capture_end()
-    torch.cuda.current_stream(device).wait_stream(stream)
+    run, output = capture(lambda: function(*held), device, pool)
 
     def replay(*inputs: Tensor) -> Tensor:
         for target, source in zip(held, inputs, strict=True):
             target.copy_(source)
-        graph.replay()
+        run()
         return output.clone()  # The pool's other graphs write over it.
 
     return replay
 
 
+def capture[T](function: Callable[[], T], device: torch.device, pool: object) -> tuple[Callable[[], None], T]:
+    """What replays the function's kernels, and its result, which has no values until then."""
+    graph = torch.cuda.CUDAGraph()
+    with side_stream(device):
+        graph.capture_begin(pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
+        try:
+            return graph.replay, function()
+        finally:
+            graph.capture_end()
+
+
+def new_pool() -> object:
+    return torch.cuda.graph_pool_handle() if torch.cuda.is_available() else None
+
+
+@contextmanager
+def side_stream(device: torch.device) -> Iterator[None]:
+    """The default stream cannot be recorded."""
+    (stream := _stream(device)).wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.device(device), torch.cuda.stream(stream):
+        yield
+    torch.cuda.current_stream(device).wait_stream(stream)
+
+
 @cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
+def _stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)

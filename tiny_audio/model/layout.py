@@ -35,9 +35,11 @@ class Layout:
     """[B + 1] int32, for variable-length attention: the rows share no token, and lie end to end."""
 
 
-def pack(shared: int, lengths: np.ndarray, device: torch.device, memory: Memory | None = None) -> Layout:
+def pack(
+    shared: int, lengths: np.ndarray, device: torch.device, memory: Memory | None = None, width: int = 0
+) -> Layout:
     """The layout of `shared` tokens that open every row, followed by each row's own `lengths` tokens."""
-    own = within(lengths + shared, lengths.max() + shared)
+    own = within(lengths + shared, max(lengths.max() + shared, width))
     own[1:, :shared] = False
     rows = np.zeros(own.shape, np.int64)
     rows[own] = np.arange(own.sum())

@@ -19,6 +19,7 @@ from tiny_audio.model.search import SearchOptions
 from tiny_audio.model.speech import collate, send
 from tiny_audio.model.spelling import Speller
 from tiny_audio.model.stepper import Stepper
+from tiny_audio.model.training_pass import TrainingPass
 from tiny_audio.records import Frames, FrontendSpec
 
 
@@ -42,6 +43,7 @@ class SpeechLM(nn.Module):
         super().__init__()
         self.blueprint, self.prompt, self.decoder = blueprint, blueprint.prompt, decoder
         self.projector = _build_projector(blueprint, decoder)
+        self.training_pass: TrainingPass | None = None
         with torch.no_grad():
             sample = decoder.embed(torch.linspace(0, decoder.vocab_size - 1, 1024).long()).float()
         # Positions far from the size of the decoder's embeddings are ignored, or drown the prompt.
@@ -72,10 +74,12 @@ class SpeechLM(nn.Module):
         if audio.anchors is not None:
             positions = positions + self.decoder.embed(send(np.array(audio.anchors, np.int64), device))
         embeddings = _MaskedScatter.apply(embeddings, placeholders, positions.to(embeddings.dtype))
-        if stepper is None:
-            states = self.decoder(tokens, pack(shared, lengths, device), embeddings)
-        else:
+        if stepper is not None:
             states = stepper.begin(tokens, embeddings, shared, lengths)
+        elif self.training_pass is not None and torch.is_grad_enabled():
+            states = self.training_pass(embeddings, lengths)
+        else:
+            states = self.decoder(tokens, pack(shared, lengths, device), embeddings)
         ends = shared + lengths.cumsum()
         wanted = np.concatenate([np.arange(end - len(text) - 1, end) for end, text in zip(ends, texts, strict=True)])
         return states.index_select(0, send(wanted, device))

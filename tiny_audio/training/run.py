@@ -30,6 +30,7 @@ from tiny_audio.model.export import Export, save_export
 from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import token_ids
 from tiny_audio.model.stepper import recordable
+from tiny_audio.model.training_pass import TrainingPass
 from tiny_audio.onednn import pack_layers
 from tiny_audio.ranks import environment_rank
 from tiny_audio.training.checkpoints import BEST, LAST, AtomicCheckpointIO, Keeper
@@ -76,10 +77,15 @@ class Machine:
             if not getattr(self, name):
                 raise UserError(f"trainer.{name} must be above 0.")
 
-    def compiles(self, model: SpeechLM, stage: Stage) -> bool:
-        fast_path = has_varlen_attention(self.device) and self.dtype == torch.bfloat16 and self.strategy != "fsdp"
-        pays = stage.steps >= COMPILE_FROM_STEPS and recordable(model.decoder) and has_compiler()
-        return fast_path and (pays if self.compile == "auto" else bool(self.compile))
+    def speed_up(self, model: SpeechLM, stage: Stage) -> None:
+        if self.device.type == "cpu":
+            pack_layers(model.decoder)
+        if has_varlen_attention(self.device) and self.dtype == torch.bfloat16 and self.strategy != "fsdp":
+            pays = stage.steps >= COMPILE_FROM_STEPS and recordable(model.decoder) and has_compiler()
+            if pays if self.compile == "auto" else self.compile:
+                model.decoder.compile_layers()
+            if recordable(model.decoder):
+                model.training_pass = TrainingPass(model.decoder)
 
     def lightning_strategy(self, model: SpeechLM) -> Strategy | str:
         if self.strategy == "ddp":
@@ -153,10 +159,7 @@ class Run:
         if machine.strategy != "fsdp":  # It flattens a layer's weights into one tensor of one type.
             for weight in model.decoder.parameters():
                 weight.data = weight.data if weight.requires_grad else weight.data.to(machine.dtype)
-        if machine.device.type == "cpu":
-            pack_layers(model.decoder)
-        if machine.compiles(model, stage):
-            model.decoder.compile_layers()
+        machine.speed_up(model, stage)
         one_gpu = machine.strategy == "single" and machine.device.index is not None
         trainer = Trainer(
             accelerator=machine.device.type,
@@ -184,6 +187,7 @@ class Run:
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if (folder / LAST).exists() else None)
         except SIGTERMException:  # Left alone, it exits as if the run had succeeded.
             raise UserError(f"Stopped by SIGTERM. Continue with resume=true output_dir={self.folder}") from None
+        model.training_pass = None  # Its memory would wait for the garbage collector.
         if trainer.is_global_zero:
             with atomic(folder / RESULT) as scratch:
                 scratch.write_text(json.dumps(keeper.state_dict()))
