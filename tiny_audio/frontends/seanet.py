@@ -10,9 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The layers through the third downsampling, the stride that they add up to, and how far back they look (200 samples).
-TILED_LAYERS, TILED_STRIDE, CONTEXT_SAMPLES = 10, 120, 240
-CPU_TILE_SAMPLES = 128 * TILED_STRIDE
+from tiny_audio.frontends.winograd import WinogradConv
+
+# The layers through the second downsampling, the stride that they add up to, and how far back they look (40 samples).
+TILED_LAYERS, TILED_STRIDE, CONTEXT_SAMPLES = 7, 20, 60
+CPU_TILE_SAMPLES = 600 * TILED_STRIDE
 
 
 class Seanet(nn.Module):
@@ -34,7 +36,7 @@ class Seanet(nn.Module):
 
     def _padded(self, x: Tensor, length: Tensor) -> Tensor:
         for layer in (*self.tiled, *self.rest):
-            if isinstance(layer, CausalConv) and layer.stride > 1:  # Its last window must find zeros past the clip.
+            if isinstance(layer, CausalConv | WinogradConv) and layer.stride > 1:  # Its last window must find zeros past the clip.
                 x = x * (torch.arange(len(x), device=x.device) < length)[:, None]
                 length = (length + layer.stride - 1) // layer.stride
             x = layer(x)
@@ -94,5 +96,6 @@ def _convert(layer: nn.Module) -> nn.Module:
     if isinstance(layer, nn.ELU):
         return Elu()
     if isinstance(conv := getattr(layer, "conv", None), nn.Conv1d):
-        return CausalConv(conv)
+        pays = conv.weight.is_cpu and 1 < conv.in_channels <= 256 and conv.kernel_size != (1,)
+        return WinogradConv(conv) if pays else CausalConv(conv)
     return Residual(*map(_convert, layer.get_submodule("block").children()))
