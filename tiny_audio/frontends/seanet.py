@@ -4,6 +4,8 @@ As shipped, the stack spends most of its time moving activations through memory.
 convolution is a matrix product, and the layers at high rates run on tiles that stay in the cache.
 """
 
+from collections.abc import Iterable
+
 import numba
 import numpy as np
 import torch
@@ -15,13 +17,16 @@ from tiny_audio.frontends.winograd import WinogradConv
 # The layers through the second downsampling, the stride that they add up to, and how far back they look (40 samples).
 TILED_LAYERS, TILED_STRIDE, CONTEXT_SAMPLES = 7, 20, 60
 CPU_TILE_SAMPLES = 600 * TILED_STRIDE
+# The first layer has too few multiplications to save, and the last too few rows to share its larger weights.
+WINOGRAD_CHANNELS = range(2, 513)
 
 
 class Seanet(nn.Module):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
-        layers = [_convert(layer) for layer in encoder.get_submodule("layers").children()]
-        self.tiled, self.rest = nn.Sequential(*layers[:TILED_LAYERS]), nn.Sequential(*layers[TILED_LAYERS:])
+        layers = list(encoder.get_submodule("layers").children())
+        self.tiled = nn.Sequential(*_convert(layers[:TILED_LAYERS]))
+        self.rest = nn.Sequential(*_convert(layers[TILED_LAYERS:]))
 
     def forward(self, samples: Tensor, length: Tensor | None = None) -> Tensor:
         """[n] -> [ceil(n / 960), hidden]. With `length`, the samples past it are padding."""
@@ -36,7 +41,9 @@ class Seanet(nn.Module):
 
     def _padded(self, x: Tensor, length: Tensor) -> Tensor:
         for layer in (*self.tiled, *self.rest):
-            if isinstance(layer, CausalConv | WinogradConv) and layer.stride > 1:  # Its last window must find zeros past the clip.
+            if (
+                isinstance(layer, CausalConv | WinogradConv) and layer.stride > 1
+            ):  # Its last window must find zeros past the clip.
                 x = x * (torch.arange(len(x), device=x.device) < length)[:, None]
                 length = (length + layer.stride - 1) // layer.stride
             x = layer(x)
@@ -64,10 +71,10 @@ class CausalConv(nn.Module):
 
 
 class Elu(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         if not x.is_cpu:
             return F.elu(x)
-        y = torch.empty_like(x)
+        y = torch.empty_like(x) if out is None else out
         _elu(x.view(-1).numpy(), y.view(-1).numpy())
         return y
 
@@ -92,10 +99,15 @@ class Residual(nn.Sequential):
         return super().forward(x).add_(x)
 
 
-def _convert(layer: nn.Module) -> nn.Module:
-    if isinstance(layer, nn.ELU):
-        return Elu()
-    if isinstance(conv := getattr(layer, "conv", None), nn.Conv1d):
-        pays = conv.weight.is_cpu and 1 < conv.in_channels <= 256 and conv.kernel_size != (1,)
-        return WinogradConv(conv) if pays else CausalConv(conv)
-    return Residual(*map(_convert, layer.get_submodule("block").children()))
+def _convert(layers: Iterable[nn.Module]) -> list[nn.Module]:
+    converted: list[nn.Module] = []
+    for layer in layers:
+        if isinstance(layer, nn.ELU):
+            converted.append(Elu())
+        elif not isinstance(conv := getattr(layer, "conv", None), nn.Conv1d):
+            converted.append(Residual(*_convert(layer.get_submodule("block").children())))
+        elif conv.weight.is_cpu and conv.kernel_size != (1,) and conv.in_channels in WINOGRAD_CHANNELS:
+            converted.append(WinogradConv(converted.pop(), conv))
+        else:
+            converted.append(CausalConv(conv))
+    return converted

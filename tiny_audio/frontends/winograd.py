@@ -19,12 +19,12 @@ def _evaluation(terms: int) -> np.ndarray:
 
 
 class WinogradConv(nn.Module):
-    """[T, in] -> [ceil(T / stride), out]."""
+    """[T, in] -> [ceil(T / stride), out], after an activation that writes to `out`, which saves a copy."""
 
-    def __init__(self, conv: nn.Conv1d) -> None:
+    def __init__(self, activation: nn.Module, conv: nn.Conv1d) -> None:
         super().__init__()
         (size,), (self.stride,) = conv.kernel_size, conv.stride
-        self.taps = size // self.stride
+        self.activation, self.taps = activation, size // self.stride
         self.spread = np.linalg.inv(_evaluation(ROWS)).T.astype(np.float32, order="C")
         self.gather = _evaluation(ROWS + 1 - self.taps).T.astype(np.float32, order="C")
         taps = conv.weight.mT.reshape(conv.out_channels, self.taps, -1)
@@ -39,7 +39,8 @@ class WinogradConv(nn.Module):
         length, step, before = -(-len(x) // self.stride), len(self.gather), (self.taps - 1) * self.stride
         blocks = -(-length // step)
         padded = np.empty((before + blocks * step * self.stride, x.shape[1]), np.float32)
-        padded[:before], padded[before : before + len(x)], padded[before + len(x) :] = 0, x.numpy(), 0
+        padded[:before] = padded[before + len(x) :] = 0
+        self.activation(x, out=torch.from_numpy(padded[before : before + len(x)]))
         rows = padded.reshape(-1, self.stride * x.shape[1])
         spread = np.empty((ROWS * blocks, rows.shape[1]), np.float32)
         _mix(self.spread, tuple(rows[first:] for first in range(ROWS)), step, spread, 1, blocks)
