@@ -185,3 +185,9 @@ def test_an_export_holds_no_code(finished):
     files = [path for path in (finished / "model").rglob("*") if path.is_file()]
     assert {path.suffix for path in files} <= {".json", ".safetensors", ".md", ".jinja"}
     assert "_target_" not in json.dumps(json.loads((finished / "model/tiny_audio.json").read_text()))
+
+
+def test_a_refused_run_leaves_no_empty_folder(tmp_path):
+    command = [sys.executable, ROOT / "train.py", "trainer.device=nowhere"]
+    assert "Unknown device" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert not list((tmp_path / "outputs").iterdir())

@@ -1,9 +1,11 @@
 """Running a command under Hydra."""
 
+import atexit
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
@@ -84,7 +86,14 @@ def output_dir(chosen: str | None, command: str) -> Path:
         return Path(str(chosen)).expanduser()
     OUTPUTS.mkdir(exist_ok=True)
     prefix = f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-"
-    return OUTPUTS / Path(tempfile.mkdtemp(prefix=prefix, dir=OUTPUTS)).name
+    folder = OUTPUTS / Path(tempfile.mkdtemp(prefix=prefix, dir=OUTPUTS)).name
+    atexit.register(_remove_if_empty, folder.absolute())
+    return folder
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _quoted(argument: str) -> str:

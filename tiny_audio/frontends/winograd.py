@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-POINTS = 1.0, -1.0, 0.0, 2.0, -0.5  # And infinity.
+# And infinity. Every output takes the product at 1 once, so that one adds the bias.
+POINTS = 1.0, -1.0, 0.0, 2.0, -0.5
 ROWS = len(POINTS) + 1
 
 
@@ -32,7 +33,7 @@ class WinogradConv(nn.Module):
         for weight in torch.einsum("pt,oti->poi", taps.new_tensor(_evaluation(self.taps)), taps):
             self.products.append(linear := nn.Linear(1, 1, bias=False))
             linear.weight = nn.Parameter(weight)
-        self.products[0].bias = conv.bias  # Every output takes the product at point 1 once.
+        self.products[0].register_parameter("bias", conv.bias)  # type: ignore[arg-type]
         self.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
