@@ -12,6 +12,7 @@ from tiny_audio.hardware import fused_attention_pays
 from tiny_audio.model.layout import Layout
 
 NAME = "tiny_audio"
+FEW_QUERIES = 32  # A step of decoding has at most this many for a clip.
 
 
 def packed_attention(
@@ -47,16 +48,13 @@ def packed_attention(
     elif sliding_window is not None and sliding_window < query.shape[2]:
         steps = torch.arange(query.shape[2], device=query.device)
         distance = (steps[:, None] - steps)[None]
-    if (
-        layout.distance is None
-        and not dropout
-        and not fused_attention_pays(query.device, query.dtype, query.requires_grad)
-    ):
-        output = _plain_attention(query, key, value, scaling, sliding_window)
-    elif distance is None:
+    visible = None if distance is None else (distance >= 0) & (distance < (sliding_window or 1 << 30))
+    plain = not (dropout or fused_attention_pays(query.device, query.dtype, query.requires_grad))
+    if plain and (layout.distance is None or query.shape[2] > FEW_QUERIES):
+        output = _plain_attention(query, key, value, scaling, visible)
+    elif visible is None:
         output = F.scaled_dot_product_attention(query, key, value, None, dropout, True, scale=scaling, enable_gqa=True)
     else:
-        visible = distance >= 0 if sliding_window is None else (distance >= 0) & (distance < sliding_window)
         # Heads that share keys become further queries of one head: masked kernels would otherwise copy the keys.
         grouped = query.unflatten(1, (key.shape[1], -1))
         visible = visible.repeat(1, grouped.shape[2], 1)[:, None]
@@ -65,13 +63,13 @@ def packed_attention(
     return output.transpose(1, 2).flatten(0, 1).index_select(0, layout.outputs)[None], None
 
 
-def _plain_attention(query: Tensor, key: Tensor, value: Tensor, scaling: float | None, window: int | None) -> Tensor:
-    """Causal attention over [B, heads, Q, d] as two matrix products."""
+def _plain_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None, visible: Tensor | None) -> Tensor:
+    """Attention over [B, heads, Q, d] as two matrix products; causal, unless `visible` is given."""
     size, width = query.shape[2:]
-    hidden = query.new_full((size, size), -torch.inf)
-    mask = hidden.triu(1) if window is None else hidden.triu(1) + hidden.tril(-window)
-    grouped = (query * (scaling or width**-0.5)).reshape(len(key), key.shape[1], -1, width)
-    scores = (grouped @ key.contiguous().mT).add_(mask.repeat(grouped.shape[2] // size, 1))
+    visible = query.new_ones((1, size, size), dtype=torch.bool).tril() if visible is None else visible
+    grouped = (query * (scale or width**-0.5)).reshape(len(key), key.shape[1], -1, width)
+    mask = torch.where(visible, 0, -torch.inf).to(query.dtype).repeat(1, grouped.shape[2] // size, 1)
+    scores = (grouped @ key.contiguous().mT).add_(mask[:, None])
     return (scores.softmax(-1) @ value.contiguous()).view(query.shape)
 
 

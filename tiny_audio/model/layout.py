@@ -79,9 +79,9 @@ class Memory:
         return self.positions.shape[1]
 
     def start(self, lengths: np.ndarray) -> Tensor:
-        """Forget any earlier batch. Its keys and values stay, out of sight."""
+        """The slots of each row's first tokens."""
         self.reserve(size := lengths.max())
-        self.used = np.pad(lengths, (0, len(self.used) - len(lengths)))
+        self.used = lengths
         self.positions[:, :size], self.ancestors[:, :size] = np.arange(size), np.tri(size, self.capacity, dtype=bool)
         return torch.arange(size, device=self.device).expand(len(lengths), -1)
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tiny_audio import replay
 from tiny_audio.model.decoder import Decoder
-from tiny_audio.model.layout import Branch, Layout, Memory, pack, power_of_two
+from tiny_audio.model.layout import Branch, Layout, Memory, pack
 from tiny_audio.model.speech import send
 
-# Batches of up to this many clips share one memory, and so their recorded passes, those over the prompts included.
+# Batches of up to this many clips share one memory, and so its recorded passes and the prompt's opening.
 FEW_ROWS, FEW_SLOTS = 8, 512
 
 
@@ -26,39 +26,36 @@ class Stepper:
         self.replays, self.capacity = replay.Replays(), 0
 
     def begin(self, ids: Tensor, embeddings: Tensor, shared: int, lengths: np.ndarray) -> Tensor:
-        """The states of a new batch's prompts, which are laid out as `pack` has it."""
-        few = self.steady and len(lengths) <= FEW_ROWS
-        if not (few and len(self.memory.used) == FEW_ROWS):
-            self.memory, self.capacity = Memory(FEW_ROWS if few else len(lengths), self.device), 0
-            self.memory.reserve(FEW_SLOTS * few)
-        layout = pack(shared, lengths, self.device, self.memory)
-        if not few:
-            return self.decoder(ids, layout, embeddings)
-        size = layout.rows.shape[1]
-        self.memory.reserve(width := power_of_two(size))
-        rows = F.pad(layout.rows, (0, width - size))
-        slots = torch.arange(width, device=self.device).expand_as(rows)
-        return self._replay(ids[rows], embeddings[rows], slots, slots)[:, :size].flatten(0, 1)[layout.outputs]
+        """The states of a new batch's prompts, which are laid out as `pack` has it. The opening's may be zero."""
+        if len(lengths) > FEW_ROWS or not shared:
+            return self._afresh(ids, embeddings, shared, lengths)
+        if len(self.memory.used) != FEW_ROWS:
+            self._afresh(ids[:shared], embeddings[:shared], shared, np.zeros(FEW_ROWS, np.int64))
+        self.memory.used[:] = shared
+        branches = [Branch(row, shared - 1, range(length)) for row, length in enumerate(lengths)]
+        return F.pad(self._grow(branches, ids[shared:], embeddings[shared:])[0], (0, 0, shared, 0))
 
     def advance(self, branches: Sequence[Branch]) -> tuple[Tensor, list[int]]:
         """The states after the branches' tokens, and each branch's first slot."""
-        layout, firsts = self.memory.grow(branches, self.steady)
         ids = send(np.concatenate([branch.tokens for branch in branches]), self.device)
-        if not self.steady:
-            return self.decoder(ids, layout), firsts
-        assert layout.slots is not None and layout.distance is not None
-        ids, positions = ids[layout.rows], layout.positions[layout.rows]
-        states = self._replay(ids, self.decoder.embed(ids), positions, layout.slots, layout.distance)
-        return states.flatten(0, 1)[layout.outputs], firsts
+        return self._grow(branches, ids, self.decoder.embed(ids))
 
-    def _replay(self, *inputs: Tensor) -> Tensor:
+    def _afresh(self, ids: Tensor, embeddings: Tensor, shared: int, lengths: np.ndarray) -> Tensor:
+        self.memory, self.capacity = Memory(len(lengths), self.device), 0
+        self.memory.reserve(FEW_SLOTS if self.steady and len(lengths) <= FEW_ROWS else 0)
+        return self.decoder(ids, pack(shared, lengths, self.device, self.memory), embeddings)
+
+    def _grow(self, branches: Sequence[Branch], ids: Tensor, embeddings: Tensor) -> tuple[Tensor, list[int]]:
+        layout, firsts = self.memory.grow(branches, self.steady)
+        if not self.steady:
+            return self.decoder(ids, layout, embeddings), firsts
         if self.capacity != self.memory.capacity:  # The memory's stores move when they grow.
             self.replays, self.capacity = replay.Replays(unrecorded=2), self.memory.capacity
-        return self.replays(self._padded, *inputs)
+        assert layout.slots is not None and layout.distance is not None
+        padded = (packed[layout.rows] for packed in (ids, embeddings, layout.positions))
+        return self.replays(self._padded, *padded, layout.slots, layout.distance).flatten(0, 1)[layout.outputs], firsts
 
-    def _padded(
-        self, ids: Tensor, embeddings: Tensor, positions: Tensor, slots: Tensor, distance: Tensor | None = None
-    ) -> Tensor:
+    def _padded(self, ids: Tensor, embeddings: Tensor, positions: Tensor, slots: Tensor, distance: Tensor) -> Tensor:
         """[B, Q] tokens -> [B, Q, width]."""
         places = torch.arange(ids.numel(), device=self.device)
         layout = Layout(positions.flatten(), places.view(ids.shape), places, self.memory, slots, distance)
