@@ -12,6 +12,7 @@ from torch import nn
 
 from tiny_audio.model import attention
 from tiny_audio.model.norm import RMSNorm, fuse_norms
+from tiny_audio.model.stepper import Stepper
 from tiny_audio.onednn import pack_layers
 
 TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 2e-2}
@@ -61,3 +62,7 @@ def test_attention_by_plain_products_equals_the_fused_kernel(tmp_path, name, mon
     fused = model(audio, texts)
     monkeypatch.setattr(attention, "fused_attention_pays", lambda *_: False)
     torch.testing.assert_close(model(audio, texts), fused, atol=1e-4, rtol=1e-4)
+    monkeypatch.setattr(attention, "FEW_QUERIES", 0)
+    stepper = Stepper(model.decoder, model.device)
+    for _ in range(2):  # The second time, the prompt's opening is remembered.
+        torch.testing.assert_close(model(audio, texts, stepper), fused, atol=1e-4, rtol=1e-4)
