@@ -6,7 +6,7 @@ never copies or reorders its cache.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,27 @@ class Layout:
     """[B, Q, S]: how far back each slot of `memory` is, or -1 if out of sight. None: rows see only themselves."""
     starts: Tensor | None = None
     """[B + 1] int32, for variable-length attention: the rows share no token, and lie end to end."""
+    masks: dict[tuple[int, int, torch.dtype], Tensor] = field(default_factory=dict)
+
+    def by_rows(self, packed: Tensor) -> Tensor:
+        """[N, ...] -> [B, Q, ...]."""
+        if self.rows.numel() != len(packed):
+            packed = packed.index_select(0, self.rows.flatten())
+        return packed.view(*self.rows.shape, *packed.shape[1:])
+
+    def packed(self, by_rows: Tensor) -> Tensor:
+        """[B, Q, ...] -> [N, ...]."""
+        flat = by_rows.flatten(0, 1)
+        return flat if len(flat) == len(self.outputs) else flat.index_select(0, self.outputs)
+
+    def mask(self, window: int, copies: int, dtype: torch.dtype) -> Tensor:
+        """[B or 1, 1, copies * Q, S], to add to attention's scores. It is made once for all the layers."""
+        if (window, copies, dtype) not in self.masks:
+            steps = torch.arange(self.rows.shape[1], device=self.rows.device)
+            distance = (steps[:, None] - steps)[None] if self.distance is None else self.distance
+            mask = torch.where((distance >= 0) & (distance < window), 0, -torch.inf).to(dtype)
+            self.masks[window, copies, dtype] = mask.repeat(1, copies, 1)[:, None]
+        return self.masks[window, copies, dtype]
 
 
 def pack(

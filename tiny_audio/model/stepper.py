@@ -52,8 +52,8 @@ class Stepper:
         if self.capacity != self.memory.capacity:  # The memory's stores move when they grow.
             self.replays, self.capacity = replay.Replays(unrecorded=2), self.memory.capacity
         assert layout.slots is not None and layout.distance is not None
-        padded = (packed[layout.rows] for packed in (ids, embeddings, layout.positions))
-        return self.replays(self._padded, *padded, layout.slots, layout.distance).flatten(0, 1)[layout.outputs], firsts
+        padded = map(layout.by_rows, (ids, embeddings, layout.positions))
+        return layout.packed(self.replays(self._padded, *padded, layout.slots, layout.distance)), firsts
 
     def _padded(self, ids: Tensor, embeddings: Tensor, positions: Tensor, slots: Tensor, distance: Tensor) -> Tensor:
         """[B, Q] tokens -> [B, Q, width]."""

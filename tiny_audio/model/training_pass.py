@@ -64,7 +64,7 @@ class TrainingPass:
             space.recordings[shape] = _Recording(layout, forward, backward)
         recording = space.recordings[shape]
         for name, tensor in vars(layout).items():
-            if tensor is not None:
+            if isinstance(tensor, Tensor):
                 getattr(recording.layout, name).copy_(tensor)
         return _Replayed.apply(padded, recording, space, *self.weights.values())[:count]
 
