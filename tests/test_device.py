@@ -44,7 +44,7 @@ def varlen_by_rows(query, key, value, starts, _, longest, __, *, scale, window_s
 
 @pytest.fixture
 def device(request):
-    return torch.device(request.config.getoption("--device"))
+    return hardware.pick_device(request.config.getoption("--device"))
 
 
 class HostReads(TorchDispatchMode):

@@ -1,5 +1,6 @@
 """CUDA graphs. A pass over one clip is hundreds of kernels, each done sooner than Python can launch the next."""
 
+import gc
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +62,7 @@ def record(function: Function, inputs: Sequence[Tensor], pool: object) -> Functi
 def capture[T](function: Callable[[], T], device: torch.device, pool: object) -> tuple[Callable[[], None], T]:
     """What replays the function's kernels, and its result, which has no values until then."""
     graph = torch.cuda.CUDAGraph()
-    with side_stream(device):
+    with side_stream(device), _no_collection():
         graph.capture_begin(pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
         try:
             return graph.replay, function()
@@ -80,6 +81,18 @@ def side_stream(device: torch.device) -> Iterator[None]:
     with torch.cuda.device(device), torch.cuda.stream(stream):
         yield
     torch.cuda.current_stream(device).wait_stream(stream)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph or kernel would break the recording."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Each fast layer against the stock one that it replaces."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from mini_models import mini_decoder, mini_model, toy_frames
 from torch import nn
 
 from tiny_audio.model import attention
+from tiny_audio.model.layout import Branch
 from tiny_audio.model.norm import RMSNorm, fuse_norms
 from tiny_audio.model.stepper import Stepper
 from tiny_audio.onednn import pack_layers
@@ -64,5 +66,16 @@ def test_attention_by_plain_products_equals_the_fused_kernel(tmp_path, name, mon
     torch.testing.assert_close(model(audio, texts), fused, atol=1e-4, rtol=1e-4)
     monkeypatch.setattr(attention, "FEW_QUERIES", 0)
     stepper = Stepper(model.decoder, model.device)
-    for _ in range(2):  # The second time, the prompt's opening is remembered.
-        torch.testing.assert_close(model(audio, texts, stepper), fused, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(model(audio, texts, stepper), fused, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_a_stepper_keeps_the_opening_and_nothing_else_of_earlier_batches(tmp_path):
+    model = mini_model(tmp_path, "gemma3", "mlp")
+    stepper, clips = Stepper(model.decoder, model.device), [toy_frames("red fox runs"), toy_frames("owl")]
+    for batch in (clips[:1], clips, clips[1:], clips * 5, clips[::-1]):
+        audio, texts = model.projector(model.encode(batch)), [[20]] * len(batch)
+        model(replace(audio, positions=audio.positions * torch.nan), [[20] * 9] * len(batch), stepper)
+        model(audio, [[]] * len(batch), stepper)
+        found = stepper.advance([Branch(row, stepper.memory.used[row] - 1, [20]) for row in range(len(batch))])[0]
+        torch.testing.assert_close(found, model(audio, texts)[1::2], atol=1e-4, rtol=1e-4)

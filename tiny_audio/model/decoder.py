@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.fx.experimental import _config as shapes
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tiny_audio.errors import UserError
@@ -59,6 +60,7 @@ class Decoder(nn.Module):
 
     def compile_layers(self) -> None:
         """For training on a GPU. Layers of one kind share their compiled code, and so do batches of any size."""
+        shapes.use_duck_shape = False  # Else sizes that happen to be equal in the first batch must stay so.
         classes = self.layer_classes()
         for module in self.body.modules():
             if type(module) in classes:

@@ -106,6 +106,12 @@ class Memory:
         self.positions[:, :size], self.ancestors[:, :size] = np.arange(size), np.tri(size, self.capacity, dtype=bool)
         return torch.arange(size, device=self.device).expand(len(lengths), -1)
 
+    def keep_first(self, count: int) -> None:
+        """The other slots are cleared, since a mask does not hide a value that is not finite."""
+        self.used[:] = count
+        for store in self.stores.values():
+            store[:, :, :, count:] = 0
+
     def grow(self, branches: Sequence[Branch], steady: bool = False) -> tuple[Layout, list[int]]:
         """The layout of the branches' tokens, and each branch's first slot. Branches come in row order.
 

@@ -23,15 +23,17 @@ class Stepper:
     def __init__(self, decoder: Decoder, device: torch.device) -> None:
         self.decoder, self.device, self.memory = decoder, device, Memory(0, device)
         self.steady = replay.can_record(device) and recordable(decoder)
-        self.replays, self.capacity = replay.Replays(), 0
+        self.replays, self.capacity, self.opened_rows = replay.Replays(), 0, 0
 
     def begin(self, ids: Tensor, embeddings: Tensor, shared: int, lengths: np.ndarray) -> Tensor:
         """The states of a new batch's prompts, which are laid out as `pack` has it. The opening's may be zero."""
         if len(lengths) > FEW_ROWS or not shared:
             return self._afresh(ids, embeddings, shared, lengths)
-        if len(self.memory.used) != FEW_ROWS:
-            self._afresh(ids[:shared], embeddings[:shared], shared, np.zeros(FEW_ROWS, np.int64))
-        self.memory.used[:] = shared
+        if len(lengths) > self.opened_rows:
+            rows = FEW_ROWS if self.steady else len(lengths)
+            self._afresh(ids[:shared], embeddings[:shared], shared, np.zeros(rows, np.int64))
+            self.opened_rows = rows
+        self.memory.keep_first(shared)
         branches = [Branch(row, shared - 1, range(length)) for row, length in enumerate(lengths)]
         return F.pad(self._grow(branches, ids[shared:], embeddings[shared:])[0], (0, 0, shared, 0))
 
@@ -41,7 +43,7 @@ class Stepper:
         return self._grow(branches, ids, self.decoder.embed(ids))
 
     def _afresh(self, ids: Tensor, embeddings: Tensor, shared: int, lengths: np.ndarray) -> Tensor:
-        self.memory, self.capacity = Memory(len(lengths), self.device), 0
+        self.memory, self.capacity, self.opened_rows = Memory(len(lengths), self.device), 0, 0
         self.memory.reserve(FEW_SLOTS if self.steady and len(lengths) <= FEW_ROWS else 0)
         return self.decoder(ids, pack(shared, lengths, self.device, self.memory), embeddings)
 

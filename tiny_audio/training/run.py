@@ -187,7 +187,8 @@ class Run:
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if (folder / LAST).exists() else None)
         except SIGTERMException:  # Left alone, it exits as if the run had succeeded.
             raise UserError(f"Stopped by SIGTERM. Continue with resume=true output_dir={self.folder}") from None
-        model.training_pass = None  # Its memory would wait for the garbage collector.
+        finally:
+            model.training_pass = None  # Its memory would wait for the garbage collector.
         if trainer.is_global_zero:
             with atomic(folder / RESULT) as scratch:
                 scratch.write_text(json.dumps(keeper.state_dict()))
