@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -63,9 +62,9 @@ def our_steps(bench: Bench, overrides: Sequence[str], watch: Stopwatch) -> list[
 
 def ours(bench: Bench, overrides: Sequence[str], **notes: float) -> Side:
     """The steps' matrix products are counted in an untimed run, and set against the machine's best rate."""
-    with flop_counter() as counter, patch("tiny_audio.training.run.TrainingPass", return_value=None):
+    with flop_counter() as counter:
         watch = Stopwatch(bench.training_s, counter.get_total_flops, 1)
-        counted_s, flops = our_steps(bench, [*overrides, "trainer.compile=false"], watch)
+        counted_s, flops = our_steps(bench, [*overrides, "trainer.compile=false", "trainer.graphs=false"], watch)
     best = product_rate(bench.device, pick_dtype(bench.device))
 
     def side() -> Result:

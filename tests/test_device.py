@@ -94,6 +94,17 @@ def record_reads(device, monkeypatch):
     return start
 
 
+@pytest.fixture
+def stand_ins(device, monkeypatch):
+    """With these, a CPU trains by the GPU's path."""
+    if device.type == "cpu":
+        monkeypatch.setattr(hardware, "has_varlen_attention", lambda _: True)
+        monkeypatch.setattr("tiny_audio.training.run.has_varlen_attention", lambda _: True)
+        monkeypatch.setattr(attention, "varlen_attn", varlen_by_rows)
+        monkeypatch.setattr(replay, "side_stream", nullcontext)
+        monkeypatch.setattr(replay, "capture", lambda function, *_: (function, None))
+
+
 def loss_of(model):
     return model.loss(model.projector(model.encode(CLIPS)), TEXTS)
 
@@ -146,7 +157,7 @@ def test_a_replayed_front_end_gives_the_same_frames(tmp_path, miniature, device,
 @pytest.mark.parametrize(
     ("name", "learning"), [("gemma3", "decoder"), ("qwen3", "lora"), ("smollm2", "projector"), ("gemma3", "compiled")]
 )
-def test_replayed_training_passes_give_the_same_gradients(tmp_path, name, learning, device, monkeypatch):
+def test_replayed_training_passes_give_the_same_gradients(tmp_path, name, learning, device, stand_ins):
     def gradient(*batches):
         model.zero_grad()
         for times in batches:
@@ -155,11 +166,6 @@ def test_replayed_training_passes_give_the_same_gradients(tmp_path, name, learni
             loss.backward()
         return torch.cat([weight.grad.flatten() for weight in learners])
 
-    if device.type == "cpu":
-        monkeypatch.setattr(hardware, "has_varlen_attention", lambda _: True)
-        monkeypatch.setattr(attention, "varlen_attn", varlen_by_rows)
-        monkeypatch.setattr(replay, "side_stream", nullcontext)
-        monkeypatch.setattr(replay, "capture", lambda function, *_: (function, None))
     model = mini_model(tmp_path, name, "mlp")
     model.decoder.requires_grad_(learning in ("decoder", "compiled"))
     if learning == "lora":
@@ -214,7 +220,10 @@ def test_the_triton_ctc_loss_equals_torchs(device, seed):
     torch.testing.assert_close(found, torch.autograd.grad(expected, logits), rtol=0, atol=5e-3)
 
 
-def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device, graphs, request):
+    if graphs:
+        request.getfixturevalue("stand_ins")
     toy_shards(tmp_path / "shards", toy_rows(150))
     mini_decoder(tmp_path / "decoder", "gemma3")
     steps = [
@@ -222,6 +231,7 @@ def test_a_run_in_bf16_learns_and_its_export_decodes_there(tmp_path, device):
         "stages.ctc.validate_every=150",
         "stages.full.steps=4",
         "stages.ctc.lr.encoder=0.02",
+        f"trainer.graphs={graphs}",
     ]
     run = train(tmp_path, tmp_path / "run", f"trainer.device={device}", "trainer.precision=bf16", *steps, "wandb=false")
     assert np.isfinite(list(metrics(run, "train/full_loss").values())).all()

@@ -60,6 +60,7 @@ class Machine:
     accumulate: int
     checkpoint_every: int
     log_every: int
+    graphs: bool = False
 
     def __post_init__(self) -> None:
         if self.strategy not in ("single", "ddp", "fsdp"):
@@ -84,7 +85,7 @@ class Machine:
             pays = stage.steps >= COMPILE_FROM_STEPS and recordable(model.decoder) and has_compiler()
             if pays if self.compile == "auto" else self.compile:
                 model.decoder.compile_layers()
-            if recordable(model.decoder):
+            if self.graphs and recordable(model.decoder):
                 model.training_pass = TrainingPass(model.decoder)
 
     def lightning_strategy(self, model: SpeechLM) -> Strategy | str:
