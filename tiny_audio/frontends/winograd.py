@@ -31,7 +31,7 @@ class WinogradConv(nn.Module):
         taps = conv.weight.mT.reshape(conv.out_channels, self.taps, -1)
         self.products = nn.ModuleList()
         for weight in torch.einsum("pt,oti->poi", taps.new_tensor(_evaluation(self.taps)), taps):
-            self.products.append(linear := nn.Linear(1, 1, bias=False))
+            self.products.append(linear := nn.Linear(weight.shape[1], len(weight), bias=False, device="meta"))
             linear.weight = nn.Parameter(weight)
         self.products[0].register_parameter("bias", conv.bias)  # type: ignore[arg-type]
         self.requires_grad_(False)
