@@ -41,9 +41,8 @@ class Seanet(nn.Module):
 
     def _padded(self, x: Tensor, length: Tensor) -> Tensor:
         for layer in (*self.tiled, *self.rest):
-            if (
-                isinstance(layer, CausalConv | WinogradConv) and layer.stride > 1
-            ):  # Its last window must find zeros past the clip.
+            # A strided layer's last window must find zeros past the clip.
+            if isinstance(layer, CausalConv | WinogradConv) and layer.stride > 1:
                 x = x * (torch.arange(len(x), device=x.device) < length)[:, None]
                 length = (length + layer.stride - 1) // layer.stride
             x = layer(x)

@@ -13,7 +13,7 @@ from tiny_audio.model.layout import Layout
 
 NAME = "tiny_audio"
 NO_WINDOW = 1 << 30
-FEW_QUERIES = 32  # A step of decoding has at most this many for a clip.
+FEW_QUERIES = 32  # A step of greedy decoding has at most this many for a clip.
 
 
 def packed_attention(

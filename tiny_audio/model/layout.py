@@ -49,8 +49,9 @@ class Layout:
     def mask(self, window: int, copies: int, dtype: torch.dtype) -> Tensor:
         """[B or 1, 1, copies * Q, S], to add to attention's scores. It is made once for all the layers."""
         if (window, copies, dtype) not in self.masks:
-            steps = torch.arange(self.rows.shape[1], device=self.rows.device)
-            distance = (steps[:, None] - steps)[None] if self.distance is None else self.distance
+            if (distance := self.distance) is None:
+                steps = torch.arange(self.rows.shape[1], device=self.rows.device)
+                distance = (steps[:, None] - steps)[None]
             mask = torch.where((distance >= 0) & (distance < window), 0, -torch.inf).to(dtype)
             self.masks[window, copies, dtype] = mask.repeat(1, copies, 1)[:, None]
         return self.masks[window, copies, dtype]
