@@ -49,7 +49,8 @@ def flop_counter() -> FlopCounterMode:
     def packed(shape: torch.Size, *_: Any, out_shape: torch.Size, **__: Any) -> int:
         return 2 * shape[-1] * math.prod(out_shape)
 
-    return FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: packed})
+    kernels = torch.ops.mkldnn._linear_pointwise, torch.ops.quantized.linear_dynamic_fp16
+    return FlopCounterMode(display=False, custom_mapping=dict.fromkeys(kernels, packed))
 
 
 def reset_allocator() -> None:

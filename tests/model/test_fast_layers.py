@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from mini_models import mini_decoder, mini_model, toy_frames
 from torch import nn
 
+from tiny_audio.frozen import fits_fp16, pack_layers
 from tiny_audio.model import attention
 from tiny_audio.model.layout import Branch
 from tiny_audio.model.norm import RMSNorm, fuse_norms
 from tiny_audio.model.stepper import Stepper
-from tiny_audio.onednn import pack_layers
 
 TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 2e-2}
 
@@ -50,6 +50,16 @@ def test_packed_linear_layers_equal_torchs(rows, inputs, outputs, bias, dtype):
     stock = nn.Linear(inputs, outputs, bias, dtype=dtype).requires_grad_(False)
     pack_layers(fast := copy.deepcopy(stock))
     assert_alike(fast, stock, torch.randn(rows, 2, inputs, dtype=dtype).transpose(0, 1))
+
+
+@given(st.integers(1, 70), st.integers(8, 70), st.sampled_from([1e-6, 1, 1e7]), st.sampled_from(list(TOLERANCE)))
+def test_weights_are_read_as_fp16_only_where_that_changes_nothing(rows, width, scale, published):
+    torch.manual_seed(0)
+    stock = nn.Linear(width, 33).requires_grad_(False)
+    stock.weight.copy_((scale * stock.weight).to(published))
+    pack_layers(fast := copy.deepcopy(stock))
+    assert fits_fp16(stock.weight) == (scale == 1 and published == torch.bfloat16)
+    assert_alike(fast, stock, torch.randn(rows, 2, width).transpose(0, 1))
 
 
 def test_a_layer_that_learns_is_not_packed():

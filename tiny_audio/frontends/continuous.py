@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tiny_audio.frontends.base import Encoder, model_name
 from tiny_audio.frontends.pretrained import checkpoint
+from tiny_audio.frozen import pack_layers
 from tiny_audio.hardware import pick_device, pick_dtype
-from tiny_audio.onednn import pack_layers
 from tiny_audio.records import FrontendSpec
 
 

@@ -11,8 +11,8 @@ from tiny_audio.errors import UserError
 from tiny_audio.frontends.base import Encoder, model_name
 from tiny_audio.frontends.pretrained import checkpoint, load_config, load_weights
 from tiny_audio.frontends.seanet import Seanet
+from tiny_audio.frozen import pack_layers
 from tiny_audio.hardware import pick_device
-from tiny_audio.onednn import pack_layers
 from tiny_audio.records import FrontendSpec, Waveform
 
 # What `Seanet` takes for granted.
@@ -52,8 +52,10 @@ class Mimi(Encoder):
         self.seanet = Seanet(codec.encoder.encoder_seanet)
         self.transformer, self.downsample = codec.encoder.encoder_transformer, codec.encoder.downsample.conv
         self.quantizer, self.replays = codec.quantizer, replay.Replays()
-        pack_layers(self.seanet)
-        pack_layers(self.transformer)
+        # With AVX2, MKL is as fast at these shapes, and does not compile and keep a kernel for each length.
+        if torch.backends.cpu.get_cpu_capability() != "AVX2":
+            pack_layers(self.seanet)
+            pack_layers(self.transformer)
         settings = {"model": model_name(model), "resampler": resampler, "num_codebooks": num_codebooks}
         self.spec = FrontendSpec("mimi", settings, config.frame_rate, num_codebooks, config.codebook_size)
 

@@ -21,7 +21,7 @@ REACH = 12
 @dataclass
 class Row:
     index: int
-    draft: Sequence[int]
+    draft: list[int]
     max_chars: int
     tokens: list[int] = field(default_factory=list)
     place: int = 0
@@ -31,6 +31,9 @@ class Row:
         """Take the decoder's choices up to and including the first that was not guessed. Returns how many were."""
         right = next((i for i, token in enumerate(guess) if token != choices[i]), len(guess))
         self.tokens += choices[: right + 1]
+        for i in range(right + 2, len(guess)):
+            if guess[i - 1] == choices[i - 1]:  # Back in step with the draft, it will probably choose the same again.
+                self.draft[self.place + i] = choices[i]
         expected = self.place + right + 1
 
         def fit(place: int) -> tuple[int, int]:
@@ -47,7 +50,7 @@ def greedy(
     """Each clip's text, and whether it ran into the length bound."""
     decoder, stops = model.decoder, set(model.prompt.stops)
     drafts = audio.drafts or [[]] * len(durations_s)
-    live = [Row(i, drafts[i], int(SPARE_CHARS + CHARS_PER_S * seconds)) for i, seconds in enumerate(durations_s)]
+    live = [Row(i, [*drafts[i]], int(SPARE_CHARS + CHARS_PER_S * seconds)) for i, seconds in enumerate(durations_s)]
     texts, runaways = [""] * len(live), [False] * len(live)
     states = model(audio, guesses := _guess(live), stepper)
     firsts = [int(stepper.memory.used[row]) - len(guess) - 1 for row, guess in enumerate(guesses)]

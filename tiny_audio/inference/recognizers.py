@@ -10,11 +10,11 @@ from typing import Any
 from tiny_audio import hub
 from tiny_audio.errors import UserError
 from tiny_audio.frontends import Frontend, restore_frontend
+from tiny_audio.frozen import pack_layers
 from tiny_audio.hardware import pick_device, pick_dtype
 from tiny_audio.inference.decoding import DecodeOptions, Decoder
 from tiny_audio.inference.pretrained import PretrainedRecognizer
 from tiny_audio.model.export import is_export, load_export
-from tiny_audio.onednn import pack_layers
 from tiny_audio.records import Frames, Hypothesis, Waveform
 
 

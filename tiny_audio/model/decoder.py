@@ -12,11 +12,11 @@ from torch.fx.experimental import _config as shapes
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tiny_audio.errors import UserError
+from tiny_audio.frozen import pack_layers
 from tiny_audio.hub import WEIGHTS_ONLY
 from tiny_audio.model import attention
 from tiny_audio.model.layout import Layout, pack
 from tiny_audio.model.norm import fuse_norms
-from tiny_audio.onednn import pack_layers
 
 # Logits that the loss holds at once. All of a batch's, over Gemma's 262,144 words, would take many gigabytes.
 MAX_LOGITS = {"cpu": 1 << 28, "cuda": 1 << 29}

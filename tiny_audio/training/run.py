@@ -24,6 +24,7 @@ from torch.distributed.fsdp import MixedPrecision
 from tiny_audio.data.datamodule import Corpus, ShardDataModule
 from tiny_audio.errors import UserError
 from tiny_audio.files import atomic
+from tiny_audio.frozen import pack_layers
 from tiny_audio.hardware import has_compiler, has_varlen_attention
 from tiny_audio.inference.decoding import DecodeOptions
 from tiny_audio.model.export import Export, save_export
@@ -31,7 +32,6 @@ from tiny_audio.model.speech_lm import SpeechLM
 from tiny_audio.model.spelling import token_ids
 from tiny_audio.model.stepper import recordable
 from tiny_audio.model.training_pass import TrainingPass
-from tiny_audio.onednn import pack_layers
 from tiny_audio.ranks import environment_rank
 from tiny_audio.training.checkpoints import BEST, LAST, AtomicCheckpointIO, Keeper
 from tiny_audio.training.module import Listener, SpeechModule, Validation, learned_weights
