@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import mini_frontends
 import numpy as np
 import pytest
+import torch
 from mini_frontends import chirp
 from omegaconf import OmegaConf
 
@@ -44,6 +45,13 @@ def test_frames_are_as_described(frontend, duration_s, rate):
         assert frames.features.dtype == np.float16 and np.isfinite(frames.features).all()
     for stream, size in [(frames.energy, len(frames)), (frames.f0, len(frames)), (frames.speaker_vector, 192)]:
         assert stream.shape == (size,) and stream.dtype == np.float32 and np.isfinite(stream).all()
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_loading_draws_no_random_numbers(miniatures, kind):
+    before = torch.get_rng_state()
+    build_frontend(**miniatures[kind])
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_frames_depend_on_the_clip_and_not_on_its_batch(frontend):

@@ -39,13 +39,6 @@ def test_tiled_convolutions_equal_the_stock_ones(stock, length):
     torch.testing.assert_close(Seanet(convolutions)(samples), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_loading_draws_no_random_numbers(settings):
-    # Training on stored audio loads its front end inside a seeded step.
-    before = torch.get_rng_state()
-    build_frontend(**settings)
-    assert torch.equal(torch.get_rng_state(), before)
-
-
 def test_the_fused_elu_equals_torchs():
     values = torch.cat([torch.linspace(-40, 5, 10_001), -torch.logspace(-9, 9, 99)])
     torch.testing.assert_close(Elu()(values), torch.nn.functional.elu(values), atol=0, rtol=1e-6)

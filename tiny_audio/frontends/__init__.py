@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import torch
 
 from tiny_audio.errors import UserError
 from tiny_audio.frontends.base import Encoder, Frontend
@@ -61,7 +62,8 @@ def _build_encoder(kind: str, device: str, precision: str, settings: dict[str, A
     except TypeError as error:
         names = ", ".join(list(signature.parameters)[1:])
         raise UserError(f"The {kind} front end's settings are {names}: {error}.") from None
-    return encoder_class(*arguments.args, **hardware)
+    with torch.random.fork_rng(devices=[]):  # Training on stored audio loads its front end inside a seeded step.
+        return encoder_class(*arguments.args, **hardware)
 
 
 def _encoder_class(kind: str) -> type[Encoder]:
