@@ -72,6 +72,13 @@ def test_shards_and_exports_load_by_hub_id_and_then_from_the_cache(server):
         server.root /= "gone"
 
 
+@pytest.mark.parametrize("setting", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])
+def test_a_timeout_of_years_does_not_stop_a_download(server, monkeypatch, setting):
+    monkeypatch.setattr(huggingface_hub.constants, setting, 10**9)
+    toy_shards(server.root / "corpus", toy_rows(60, language="en"))
+    assert len(find_shards("lab/corpus")) == 2
+
+
 def test_a_download_that_broke_off_is_not_taken_for_the_whole_corpus(server):
     toy_shards(server.root / "corpus", toy_rows(60, language="en"))
     server.lost = "en-shard-00001.parquet"

@@ -14,6 +14,7 @@ from tiny_audio.errors import UserError
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 TIMEOUT_S = 10
+LONGEST_WAIT_S = 86_400
 # For `from_pretrained` on a folder. By default it also downloads kernels from the hub, and runs them.
 WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False, "local_files_only": True}
 
@@ -59,8 +60,11 @@ def fetch_model(name: str) -> Path:
 def reachable(name: str, repo_type: str = "model") -> list[str]:
     """The repository's files. Asks once, with a time limit: the hub's client would retry for minutes."""
     _require_hub_id(name)
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, constants
 
+    # Every download starts here. People set these huge to mean no limit, and httpcore2 2.19 overflows past 24 days.
+    for setting in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, setting, min(getattr(constants, setting), LONGEST_WAIT_S))
     try:
         found = HfApi().repo_info(name, repo_type=repo_type, timeout=TIMEOUT_S)
     except Exception as error:  # The client's transport errors share no base class with its own.
