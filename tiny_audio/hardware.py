@@ -64,10 +64,10 @@ def has_compiler() -> bool:
 
 
 @contextmanager
-def lanes() -> Iterator[int]:
+def lanes(most: int = MOST_LANES) -> Iterator[int]:
     """How many threads should run a front end at once. Cores are faster on a clip each than all on one."""
     cores = torch.get_num_threads()
-    count = min(cores, MOST_LANES)
+    count = min(cores, most, MOST_LANES)
     torch.set_num_threads(cores // count)
     try:
         yield count

@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 from tiny_audio.cli.config import CONF
 from tiny_audio.errors import UserError
 from tiny_audio.frontends import ENCODERS, build_frontend, code_vectors, restore_frontend
+from tiny_audio.hardware import lanes
 from tiny_audio.records import FrontendSpec, Waveform
 
 
@@ -61,6 +62,15 @@ def test_frames_depend_on_the_clip_and_not_on_its_batch(frontend):
         assert_same(frames, frontend.encode([clip])[0])
     content = "codes" if frontend.spec.num_codebooks else "features"
     assert not np.array_equal(getattr(together[0], content), getattr(together[2], content))
+
+
+def test_many_clips_are_heard_in_lanes_and_come_back_in_order(frontend):
+    clips, cores = [chirp(seconds) for seconds in (0.9, 1.7, 1.2, 1.5, 1.1, 1.6, 1.3, 1.4)], torch.get_num_threads()
+    together = frontend.encode(clips)
+    assert torch.get_num_threads() == cores
+    with lanes(2):  # With another number of threads, a feature's last bit can differ.
+        for clip, frames in zip(clips, together, strict=True):
+            assert_same(frames, frontend.encode([clip])[0])
 
 
 def test_a_description_restores_its_front_end_with_only_the_streams_it_names(frontend):

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,13 @@ import numpy as np
 from tiny_audio.audio.decode import resample
 from tiny_audio.audio.prosody import PITCH_METHODS, log_energy
 from tiny_audio.errors import UserError
+from tiny_audio.hardware import lanes
 from tiny_audio.records import Frames, FrontendSpec, Waveform
 
 # Shorter clips are padded with silence, so that every model's first window is full and yields a frame.
 SHORTEST_S = 0.1
+# A lane needs this many times the longest clip, or waiting for the last one would cost what lanes gain.
+LANE_CLIPS = 3
 
 
 class Encoder(ABC):
@@ -55,7 +59,14 @@ class Frontend:
 
     def encode(self, waveforms: Sequence[Waveform]) -> list[Frames]:
         """Clips at any sample rate."""
-        return [self._encode(waveform) for waveform in waveforms]
+        durations_s = np.array([max(waveform.duration_s, SHORTEST_S) for waveform in waveforms])
+        most = int(durations_s.sum() / durations_s.max(initial=SHORTEST_S) / LANE_CLIPS)
+        if most < 2:
+            return [self._encode(waveform) for waveform in waveforms]
+        order = np.argsort(-durations_s)
+        with lanes(most) as count, ThreadPoolExecutor(count) as threads:
+            frames = list(threads.map(self._encode, [waveforms[index] for index in order]))
+        return [frames[place] for place in np.argsort(order)]
 
     def _encode(self, waveform: Waveform) -> Frames:
         spec, encoder = self.spec, self.encoder
